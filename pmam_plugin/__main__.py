@@ -1,0 +1,3 @@
+from pmam_plugin.cli import main
+
+main()

@@ -1,0 +1,236 @@
+"""Every setting. The defaults are the paper's; lengths are in seconds."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class BackboneSettings(Settings):
+    name: str = "passt"
+    weights: str | None = None  # a local path or a hub name; None takes the backbone's published weights
+    options: dict[str, Any] = {}  # keywords of that backbone's class
+
+
+class CnnSettings(Settings):
+    name: str = "baseline"
+    channels: Annotated[list[PositiveInt], Field(min_length=1)] = [16, 32, 64, 128, 128, 128, 128]
+    pooling: list[tuple[PositiveInt, PositiveInt]] = [(2, 2)] * 2 + [(1, 2)] * 5  # (time, frequency) by layer
+    activation: Literal["context_gating", "relu"] = "context_gating"
+    dropout: Share = 0.5
+
+    @model_validator(mode="after")
+    def _one_pooling_a_layer(self) -> Self:
+        if len(self.channels) != len(self.pooling):
+            raise ValueError("channels and pooling need one entry for each layer")
+        return self
+
+
+class ContextSettings(Settings):
+    name: str = "transformer_xl"
+    blocks: PositiveInt = 3
+    heads: PositiveInt = 12
+    mlp_ratio: PositiveFloat = 1.0
+
+
+class LocalWindowSettings(Settings):
+    length: PositiveFloat = 5.12
+    teacher_step: PositiveFloat = 0.49
+    inference_step: PositiveFloat = 0.31
+
+    @model_validator(mode="after")
+    def _windows_leave_no_gap(self) -> Self:
+        if max(self.teacher_step, self.inference_step) > self.length:
+            raise ValueError("a step cannot be longer than the window")
+        return self
+
+
+class ModelSettings(Settings):
+    backbone: BackboneSettings = BackboneSettings()
+    feature_norm: Literal["layer", "position"] = "layer"  # `position` removes the corpus mean at each time step
+    pooling_heads: PositiveInt = 6
+    cnn: CnnSettings | None = CnnSettings()
+    width: PositiveInt = 384
+    frame_length: PositiveFloat = 0.01
+    context: ContextSettings = ContextSettings()
+    local_windows: LocalWindowSettings | None = None
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.width % self.context.heads or self.width % 2:
+            raise ValueError("width must be even and a multiple of context.heads")
+        if self.local_windows and self.feature_norm == "position":
+            raise ValueError("local_windows needs feature_norm=layer, as position statistics are those of whole clips")
+        return self
+
+
+class AugmentSettings(Settings):
+    shift: NonNegativeFloat = 0.9  # standard deviation of the circular time shift
+    mixup: Share = 0.5  # share of the batches
+    mixup_beta: tuple[PositiveFloat, PositiveFloat] = (10, 0.5)
+    overlay: Share = 0.0  # share of the clips that get a second clip's sounds and labels added
+    filter_db: NonNegativeFloat = 13.0
+    filter_bands: tuple[PositiveInt, PositiveInt] = (2, 4)
+    filter_min_bins: PositiveInt = 4
+    warp: Annotated[float, Field(ge=0, le=0.3)] = 0.02  # largest displacement, as a share of the frequency axis
+
+    @model_validator(mode="after")
+    def _bands_are_a_range(self) -> Self:
+        if self.filter_bands[0] > self.filter_bands[1]:
+            raise ValueError("filter_bands is [fewest, most]")
+        return self
+
+
+class PrototypeSettings(Settings):
+    name: str = "gmm"
+    count: Annotated[int, Field(ge=2)] = 30
+    sample_frames: PositiveInt = 200_000
+    pca: PositiveInt | None = None
+    max_iterations: PositiveInt = 100
+
+
+class MaskSettings(Settings):
+    ratio: Annotated[float, Field(ge=0, lt=1)] = 0.75  # 0 masks nothing and puts the loss on every frame
+    block: PositiveFloat = 0.1
+    random_share: Share = 0.0  # of the masked frames, those that get another frame instead of the token
+    kept_share: Share = 0.0  # and those that stay as they are
+
+    @model_validator(mode="after")
+    def _shares_fit(self) -> Self:
+        if self.random_share + self.kept_share > 1:
+            raise ValueError("random_share and kept_share add up to more than 1")
+        return self
+
+
+class LoraSettings(Settings):
+    blocks: NonNegativeInt = 4  # counted from the last; 0 freezes the backbone
+    rank: PositiveInt = 8
+    alpha: PositiveFloat = 1.0
+
+
+class PhaseSettings(Settings):
+    """One stretch of training under one optimiser."""
+
+    epochs: NonNegativeInt = 30
+    steps_per_epoch: PositiveInt | None = None  # None takes it from the data
+    warmup_epochs: NonNegativeFloat = 0
+    decay_epochs: NonNegativeFloat = 0
+    rate: PositiveFloat = 2e-4
+    weight_decay: NonNegativeFloat = 1e-4
+
+
+class PretrainSettings(PhaseSettings):
+    iterations: NonNegativeInt = 2
+    epochs: PositiveInt = 30
+    decay_epochs: NonNegativeFloat = 20
+    backbone_rate: PositiveFloat = 1e-5
+    batch_size: PositiveInt = 18
+    prototypes: PrototypeSettings = PrototypeSettings()
+    mask: MaskSettings = MaskSettings()
+    lora: LoraSettings = LoraSettings()
+    predictor_layers: Literal[1, 2] = 1
+    objective: str = "prototype_bce"
+    temperature: PositiveFloat = 0.1
+    tagging_weight: NonNegativeFloat = 0.1
+    augment: AugmentSettings = AugmentSettings()
+
+
+class HeadPhaseSettings(PhaseSettings):
+    epochs: NonNegativeInt = 15
+    consistency: NonNegativeFloat = 2
+    ramp: Literal["linear", "sigmoid"] = "linear"
+    ramp_epochs: NonNegativeFloat = 8
+
+
+class FullPhaseSettings(HeadPhaseSettings):
+    epochs: NonNegativeInt = 30
+    warmup_epochs: NonNegativeFloat = 1
+    decay_epochs: NonNegativeFloat = 15
+    consistency: NonNegativeFloat = 40
+    ramp: Literal["linear", "sigmoid"] = "sigmoid"
+    ramp_epochs: NonNegativeFloat = 15
+    classifier_rate: PositiveFloat = 2e-4
+    backbone_rate: NonNegativeFloat = 1e-5  # 0 freezes the backbone
+    top_blocks: NonNegativeInt = 4
+    top_blocks_factor: PositiveFloat = 1  # multiplies the rate of the backbone's last blocks
+
+
+class BatchSettings(Settings):
+    """Clips from each split in one step on one device. Absent splits give none."""
+
+    strong: NonNegativeInt = 4
+    synth: NonNegativeInt = 2
+    weak: NonNegativeInt = 6
+    unlabeled: NonNegativeInt = 6
+    maestro: NonNegativeInt = 4  # not in the paper; about the baseline's fifth of a batch
+
+
+class FinetuneSettings(Settings):
+    batch: BatchSettings = BatchSettings()
+    head: HeadPhaseSettings = HeadPhaseSettings()
+    full: FullPhaseSettings = FullPhaseSettings()
+    ema: Share = 0.999
+    weak_weight: NonNegativeFloat = 0.5
+    weak_consistency_weight: NonNegativeFloat = 0.5
+    tagging_weight: NonNegativeFloat = 2
+    augment: AugmentSettings = AugmentSettings()
+    validate_every: PositiveInt = 1  # epochs; the last epoch is always validated
+
+    @model_validator(mode="after")
+    def _something_trains(self) -> Self:
+        if not self.head.epochs + self.full.epochs:
+            raise ValueError("head.epochs and full.epochs are both 0, which would leave the classifier untrained")
+        return self
+
+
+class DecodeSettings(Settings):
+    temperature: PositiveFloat = 0.5
+    clip_gating: bool = True  # multiply frame scores by the clip score
+
+
+class PostprocessorSettings(Settings):
+    tune: bool = True  # on synth_val, class by class
+    fixed: dict[str, dict[str, PositiveFloat]] = {}  # parameters by class, which tuning leaves alone
+
+
+class RuntimeSettings(Settings):
+    """How to run. Only `precision` and the number of devices change the result."""
+
+    gpus: NonNegativeInt | None = None  # on each node; 0 is the CPU, and None takes one GPU if there is one
+    cpu_processes: PositiveInt = 1
+    nodes: PositiveInt = 1
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    accumulate: PositiveInt = 1  # splits each step's batch into this many parts, to save memory
+    workers: NonNegativeInt | None = None  # None takes 4 on a GPU and 0 on the CPU
+    inference_batch: PositiveInt = 8
+    cache_dir: Path | None = None  # None takes $PMAM_CACHE, or else the user's cache folder
+
+
+class Config(Settings):
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
+    classes: list[str] | None = None  # None takes them from the training labels
+    max_clips: PositiveInt | None = None  # of each split, for quick trials
+    start_from: Path | None = None  # a finished run, whose pretrained trunk replaces `model` and `pretrain`
+    model: ModelSettings = ModelSettings()
+    pretrain: PretrainSettings = PretrainSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
+    decode: DecodeSettings = DecodeSettings()
+    postprocess: dict[str, PostprocessorSettings] = Field(
+        {"median": PostprocessorSettings(), "sebb": PostprocessorSettings()}, min_length=1
+    )
+    runtime: RuntimeSettings = RuntimeSettings()

@@ -1,0 +1,54 @@
+"""How our programs talk: log lines that leave progress bars whole, tables of results, and one-line errors."""
+
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm import tqdm
+
+from pmam_plugin.errors import PmamError
+
+HEADLINES = ("psds1", "psds2", "collar_f1", "intersection_f1", "segment_f1", "mpauc")
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(("Warning: " if record.levelno >= logging.WARNING else "") + self.format(record), sys.stderr)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show our log, and end the program with a message instead of a traceback when the cause is known."""
+    logger, handler = logging.getLogger("pmam_plugin"), _AboveBars()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    logger.propagate = False
+    try:
+        yield
+    except (PmamError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from error
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+
+
+def metrics_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
+    columns = [name for name in HEADLINES if any(name in metrics for metrics in rows.values())]
+    width = max(map(len, rows))
+    lines = [" " * width + "".join(f"{name:>{len(name) + 3}}" for name in columns) + "   clips"]
+    for label, metrics in rows.items():
+        cells = (f"{f'{metrics[name]:.4f}' if name in metrics else '-':>{len(name) + 3}}" for name in columns)
+        lines.append(f"{label:<{width}}{''.join(cells)}   {metrics['coverage']['scored']} of {metrics['coverage']['listed']}")
+    return "\n".join(lines)
+
+
+def show_results(results: Mapping[str, Any], folder: object) -> None:
+    rows = {
+        f"{split}, {method}": metrics
+        for split in ("test", "maestro_test")
+        for method, metrics in results.get(split, {}).items()
+    }
+    logging.getLogger("pmam_plugin").info("%sResults are in %s", f"\n{metrics_table(rows)}\n\n" if rows else "", folder)

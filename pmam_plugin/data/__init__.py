@@ -1,0 +1,1 @@
+"""Audio, label tables, the corpus that they make up, and batches drawn from it."""

@@ -1,0 +1,87 @@
+"""Decoding: any rate and any number of channels in, mono at the model's rate out."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from pmam_plugin.errors import InputError
+
+AUDIO_SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff"}
+BLOCK = 1 << 20  # samples decoded at a time
+UNKNOWN_WAV_SIZE = 0x7FFFF000  # programs that write to a pipe declare this many bytes or more
+
+
+def clip_id(filename: str) -> str:
+    """A file's name without its audio suffix. Names may hold other dots, as DESED's do."""
+    stem, dot, suffix = filename.rpartition(".")
+    return stem if dot + suffix.lower() in AUDIO_SUFFIXES else filename
+
+
+def find_files(folder: Path, suffixes: set[str] = AUDIO_SUFFIXES) -> list[Path]:
+    """Files at any depth, without the hidden ones that operating systems leave."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in suffixes
+        and not any(part.startswith(".") or part == "__MACOSX" for part in path.relative_to(folder).parts)
+    )
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[soundfile.SoundFile]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file.")
+    try:
+        with soundfile.SoundFile(path) as file:
+            # libsndfile reads a cut-off WAV or AIFF without complaint, and only notes it in its log.
+            sizes = re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+            if sizes and int(sizes[2]) < int(sizes[1]) < UNKNOWN_WAV_SIZE:
+                raise InputError(f"{path}: truncated; it holds {sizes[2]} of its {sizes[1]} bytes of audio.")
+            if not file.frames:
+                raise InputError(f"{path}: holds no audio.")
+            yield file
+    except soundfile.LibsndfileError as error:
+        raise InputError(f"{path}: damaged, or not an audio file ({error.error_string})") from error
+
+
+def audio_duration(path: Path) -> float:
+    with _open(path) as file:
+        return file.frames / file.samplerate
+
+
+class Converter:
+    """Turns chunks `[N]` or `[N,channels]` into mono float32 at another rate, with no seams between them."""
+
+    def __init__(self, source_rate: int, rate: int, origin: object = "The audio") -> None:
+        self.origin = origin
+        self.resampler = None if source_rate == rate else soxr.ResampleStream(source_rate, rate, 1)
+
+    def __call__(self, chunk: np.ndarray, *, last: bool = False) -> np.ndarray:
+        mono = np.ascontiguousarray(chunk if chunk.ndim == 1 else chunk.mean(1), dtype=np.float32)
+        if not np.isfinite(mono).all():
+            raise InputError(f"{self.origin}: holds samples that are NaN or infinite.")
+        return mono if self.resampler is None else self.resampler.resample_chunk(mono, last=last)
+
+    def flush(self) -> np.ndarray:
+        return self(np.zeros(0), last=True)
+
+
+def stream_audio(path: Path, rate: int | None) -> Iterator[np.ndarray]:
+    """Mono chunks at `rate`, or at the file's own."""
+    with _open(path) as file:
+        convert = Converter(file.samplerate, rate or file.samplerate, path)
+        while len(block := file.read(BLOCK, dtype="float32")):
+            yield convert(block)
+        if file.tell() < file.frames - file.samplerate // 2:  # an MP3 header's length is only an estimate
+            raise InputError(f"{path}: truncated; it ends after {file.tell() / file.samplerate:.1f} s.")
+        yield convert.flush()
+
+
+def verify_audio(path: Path) -> None:
+    for _ in stream_audio(path, None):
+        pass

@@ -1,0 +1,177 @@
+"""All the splits of a data file, read and checked."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pmam_plugin.data import maestro
+from pmam_plugin.data.audio import audio_duration, find_files
+from pmam_plugin.data.labels import ClassNames, Event, ids_of, merge_overlaps, read_durations, read_strong, read_weak
+from pmam_plugin.data.sources import SPLITS, TRAINING_SPLITS, DataFile, Source
+from pmam_plugin.errors import InputError, some_of
+
+log = logging.getLogger(__name__)
+
+OVERRUN = 0.25  # seconds; DESED lengthens short events to this, even at the end of a clip
+SPARE_TAIL = 0.1  # share of a clip's length that may be left off the end of a training recording
+
+
+@dataclass(frozen=True)
+class Recording:
+    id: str
+    path: Path
+    duration: float
+    events: tuple[Event, ...] | None = None  # None without strong labels
+    tags: tuple[str, ...] | None = None  # None without weak labels
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    source: Source
+    recordings: tuple[Recording, ...]
+    listed: int  # how many the split should have
+    missing: tuple[str, ...]  # listed, but with no audio file
+    merged_events: int
+    durations: dict[str, float]  # from the durations file, if there is one
+
+    @property
+    def is_maestro(self) -> bool:
+        return self.name.startswith("maestro")
+
+    @property
+    def classes(self) -> set[str]:
+        return {
+            label
+            for recording in self.recordings
+            for label in recording.tags or [event.label for event in recording.events or ()]
+        }
+
+
+@dataclass(frozen=True)
+class Corpus:
+    clip_seconds: float
+    classes: tuple[str, ...]
+    splits: dict[str, Split]
+    maestro_only: frozenset[str] = frozenset()  # classes that no other dataset annotates
+
+    def annotated(self, split: str) -> list[bool]:
+        """For each class, whether its absence from this split's labels means that it is absent."""
+        if self.splits[split].is_maestro:
+            return [name in maestro.ANNOTATED_CLASSES for name in self.classes]
+        return [name not in self.maestro_only for name in self.classes]
+
+    def limited(self, clips: int) -> "Corpus":
+        """A few recordings of each split, those with events first so that there is something to score."""
+        splits = {
+            name: replace(split, recordings=tuple(sorted(split.recordings, key=lambda r: not r.events)[:clips]))
+            for name, split in self.splits.items()
+        }
+        return replace(self, splits=splits)
+
+
+def load_corpus(data_file: Path, classes: Sequence[str] | None = None, only: Collection[str] | None = None) -> Corpus:
+    """Read every label and audio header. Without `classes`, they are those of the training labels."""
+    data = DataFile(data_file)
+    sources = {name: source for name in SPLITS if name in (only or SPLITS.keys() - {"eval"}) if (source := data.source(name))}
+    if not sources:
+        raise InputError(f"{data_file}: names no audio" + (f" for {' or '.join(only)}." if only else "."))
+    names = ClassNames(classes)
+    if classes is not None and len(names.spellings) < len(classes):
+        raise InputError("classes: lists a class twice.")
+    splits: dict[str, Split] = {}
+    for name, source in sources.items():
+        if name not in TRAINING_SPLITS and names.spellings:
+            names.closed = True
+        spellings = ClassNames(maestro.CLASSES) if name.startswith("maestro") else names
+        splits[name] = _read_split(name, source, spellings, data.clip_seconds)
+    _refuse_shared_files(splits)
+
+    found = list(classes or sorted(names.spellings.values()))
+    if "maestro" not in splits and "maestro_test" not in splits:
+        return Corpus(data.clip_seconds, tuple(found), splits)
+    elsewhere = {label for split in splits.values() if not split.is_maestro for label in split.classes}
+    if "maestro" in splits:
+        found += [name for name in maestro.CLASSES if name not in found]
+        splits |= _prepare_maestro(splits["maestro"], found)
+    elif not set(maestro.SCORED_CLASSES) <= set(found):
+        log.warning("real_maestro_val is not used, as the model is not trained on MAESTRO's classes.")
+        del splits["maestro_test"]
+    return Corpus(data.clip_seconds, tuple(found), splits, frozenset(maestro.CLASSES) & set(found) - elsewhere)
+
+
+def _read_split(name: str, source: Source, names: ClassNames, clip_seconds: float) -> Split:
+    strong = read_strong(source.labels, names) if source.labels and source.labelling == "strong" else {}
+    weak = read_weak(source.labels, names) if source.labels and source.labelling == "weak" else {}
+    if source.labelling == "none":
+        filenames = [path.relative_to(source.folder).as_posix() for path in find_files(source.folder)]
+    else:
+        filenames = list(strong or weak)
+    origin = source.labels or source.folder
+    if not filenames:
+        raise InputError(f"{origin}: has no clips.")
+    missing = {filename for filename in filenames if not (source.folder / filename).is_file()}
+    if 2 * len(missing) > len(filenames):
+        raise InputError(
+            f"{origin}: {len(missing)} of its {len(filenames)} clips are not in {source.folder}: "
+            f"{some_of(sorted(missing))}."
+        )
+    recordings = []
+    for clip, filename in sorted(ids_of(filenames, origin).items()):
+        if filename not in missing:
+            path = source.folder / filename
+            events = tuple(merge_overlaps(strong[filename])) if strong else None
+            tags = tuple(sorted(weak[filename])) if weak else None
+            recordings.append(Recording(clip, path, audio_duration(path), events, tags))
+            _check_labels_fit(recordings[-1], origin, clip_seconds)
+    merged = sum(len(events) - len(merge_overlaps(events)) for events in strong.values())
+    durations = read_durations(source.durations) if source.durations else {}
+    for recording in recordings:
+        if abs(durations.get(recording.id, recording.duration) - recording.duration) > 1:
+            raise InputError(
+                f"{source.durations}: gives {durations[recording.id]:g} s for {recording.path.name}, "
+                f"which lasts {recording.duration:.2f} s."
+            )
+    return Split(name, source, tuple(recordings), len(filenames), tuple(sorted(missing)), merged, durations)
+
+
+def _check_labels_fit(recording: Recording, origin: Path, clip_seconds: float) -> None:
+    for event in recording.events or ():
+        if event.offset > recording.duration + OVERRUN:
+            raise InputError(
+                f"{origin}: {event.label} in {recording.path.name} ends at {event.offset:g} s, "
+                f"but the recording lasts {recording.duration:.2f} s."
+            )
+    if recording.tags and recording.duration > clip_seconds * (1 + SPARE_TAIL):
+        raise InputError(
+            f"{origin}: {recording.path.name} lasts {recording.duration:.1f} s, and its weak labels do not say which "
+            f"{clip_seconds:g} s hold each sound. Cut it, raise audio_max_len, or use it as unlabelled audio."
+        )
+
+
+def _refuse_shared_files(splits: dict[str, Split]) -> None:
+    training = {r.path.resolve(): name for name in TRAINING_SPLITS if name in splits for r in splits[name].recordings}
+    held_out = training | {r.path.resolve(): "synth_val" for s in splits.values() if s.name == "synth_val" for r in s.recordings}
+    for name, seen in (("synth_val", training), ("test", held_out), ("maestro_test", held_out)):
+        for recording in splits[name].recordings if name in splits else ():
+            if other := seen.get(recording.path.resolve()):
+                raise InputError(f"{recording.path}: is in both {other} and {name}, which would inflate the scores.")
+
+
+def _prepare_maestro(split: Split, classes: list[str]) -> dict[str, Split]:
+    """Hold out whole recordings, and let the training part's classes count as their DESED aliases too."""
+    held_out = maestro.held_out_recordings(recording.id for recording in split.recordings)
+    aliases = {name: alias for name, alias in maestro.ALIASES.items() if alias in classes}
+    training, validation = [], []
+    for recording in split.recordings:
+        if maestro.locate_chunk(recording.id)[0] in held_out:
+            validation.append(recording)
+        else:
+            events = recording.events or ()
+            extra = (event._replace(label=aliases[event.label]) for event in events if event.label in aliases)
+            training.append(replace(recording, events=(*events, *extra)))
+    parts = {"maestro": replace(split, recordings=tuple(training), listed=split.listed - len(validation))}
+    if validation:
+        parts["maestro_val"] = Split("maestro_val", split.source, tuple(validation), len(validation), (), 0, {})
+    return parts

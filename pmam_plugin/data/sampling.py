@@ -1,0 +1,38 @@
+"""Which clips go into which step."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    """Draws a fixed number of clips from each pool at every step, going through each pool in shuffled passes.
+
+    A batch depends only on the seed, the step and the rank, so a resumed run sees the same ones.
+    """
+
+    pools: Sequence[tuple[Sequence[int], int]]  # (clip positions, how many of them a step on each device)
+    seed: int
+    rank: int = 0
+    world: int = 1
+
+    def steps_per_epoch(self) -> int:
+        """As in the baseline, an epoch ends when the first pool has been through once."""
+        return max(min(len(pool) // (size * self.world) for pool, size in self.pools), 1)
+
+    def batches(self, steps: range) -> list[list[int]]:
+        batches: list[list[int]] = [[] for _ in steps]
+        for number, (pool, size) in enumerate(self.pools):
+            stream = self._shuffled(pool, number, steps.start * size * self.world)
+            for batch in batches:
+                batch += list(islice(stream, size * self.world))[self.rank :: self.world]
+        return batches
+
+    def _shuffled(self, pool: Sequence[int], number: int, skip: int) -> Iterator[int]:
+        lap, offset = divmod(skip, len(pool))
+        while True:
+            yield from np.random.default_rng([self.seed, number, lap]).permutation(pool)[offset:].tolist()
+            lap, offset = lap + 1, 0

@@ -1,0 +1,1 @@
+"""Score files, post-processing and metrics."""

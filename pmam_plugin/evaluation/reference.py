@@ -1,0 +1,79 @@
+"""The truth that scores are measured against."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pmam_plugin.data.corpus import Split
+from pmam_plugin.data.labels import ClassNames, Event, ids_of, merge_overlaps, read_durations, read_strong
+from pmam_plugin.errors import InputError, some_of
+from pmam_plugin.files import fingerprint
+
+
+def hard_events(events: Iterable[Event]) -> list[Event]:
+    """Soft labels count where their confidence is over a half."""
+    return merge_overlaps(event._replace(confidence=1.0) for event in events if event.confidence > 0.5)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Events and durations by clip ID. Events of one class never overlap."""
+
+    events: dict[str, list[Event]]
+    durations: dict[str, float]
+    listed: int  # clips in the label file, scored or not
+    missing: tuple[str, ...] = ()
+    merged_events: int = 0
+
+    @classmethod
+    def of_split(cls, split: Split) -> "Reference":
+        events = {recording.id: hard_events(recording.events or ()) for recording in split.recordings}
+        durations = {recording.id: recording.duration for recording in split.recordings} | split.durations
+        return cls(events, durations, split.listed, split.missing, split.merged_events)
+
+    @classmethod
+    def read(cls, labels: Path, durations: Path | None = None, names: ClassNames | None = None) -> "Reference":
+        by_file = read_strong(labels, names)
+        events = {clip: hard_events(by_file[name]) for clip, name in ids_of(by_file, labels).items()}
+        if not any(events.values()):
+            raise InputError(f"{labels}: has no events to score against.")
+        merged = sum(len(listed) - len(merge_overlaps(listed)) for listed in by_file.values())
+        seconds = read_durations(durations) if durations else {}
+        if durations and (lacking := sorted(events.keys() - seconds.keys())):
+            raise InputError(f"{durations}: has no duration for {some_of(lacking)}.")
+        return cls(events, seconds, len(events), merged_events=merged)
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({event.label for events in self.events.values() for event in events})
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.durations[clip] for clip in self.events)
+
+    def only(self, clips: Collection[str]) -> "Reference":
+        lost = sorted(self.events.keys() - clips)
+        events = {clip: events for clip, events in self.events.items() if clip in clips}
+        return replace(self, events=events, missing=(*self.missing, *lost))
+
+    def without_empty_clips(self) -> "Reference":
+        return replace(self, events={clip: events for clip, events in self.events.items() if events})
+
+    def with_durations(self, fallback: Mapping[str, float]) -> "Reference":
+        return replace(self, durations={**fallback, **self.durations})
+
+    def triples(self) -> dict[str, list[tuple[float, float, str]]]:
+        """The events as sed_scores_eval takes them."""
+        return {clip: [event[:3] for event in events] for clip, events in self.events.items()}
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.events)
+
+    def coverage(self) -> dict[str, object]:
+        return {
+            "scored": len(self.events),
+            "listed": self.listed,
+            "missing": list(self.missing),
+            "merged_events": self.merged_events,
+            "reference": self.fingerprint(),
+        }

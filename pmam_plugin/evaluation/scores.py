@@ -1,0 +1,117 @@
+"""Scores over time, and their files in sed_scores_eval's format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmam_plugin.data.audio import find_files
+from pmam_plugin.data.labels import Event
+from pmam_plugin.data.tables import as_text, from_text
+from pmam_plugin.errors import InputError
+
+TIME_DECIMALS = 6  # sed_scores_eval's
+
+
+class Track(NamedTuple):
+    """One class's scores: `values[i]` holds from `boundaries[i]` to `boundaries[i+1]`, in seconds."""
+
+    boundaries: np.ndarray
+    values: np.ndarray
+
+    def integral(self, times: np.ndarray) -> np.ndarray:
+        """The area under the scores up to each time. Outside the clip they are zero."""
+        areas = np.cumsum(self.values * np.diff(self.boundaries))
+        return np.interp(times, self.boundaries, np.append(0, areas))
+
+    def at(self, boundaries: np.ndarray) -> np.ndarray:
+        """The values on a finer grid."""
+        return self.values[np.searchsorted(self.boundaries, boundaries[:-1], side="right") - 1]
+
+    def compressed(self) -> "Track":
+        """The same scores, with equal neighbours joined."""
+        starts = np.flatnonzero(np.append(True, self.values[1:] != self.values[:-1]))
+        return Track(np.append(self.boundaries[starts], self.boundaries[-1]), self.values[starts])
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One recording's scores: `values[T,C]` between `boundaries[T+1]`."""
+
+    boundaries: np.ndarray
+    values: np.ndarray
+    classes: tuple[str, ...]
+
+    @classmethod
+    def from_tracks(cls, tracks: Mapping[str, Track]) -> "Scores":
+        boundaries = np.unique(np.concatenate([track.boundaries for track in tracks.values()]))
+        return cls(boundaries, np.stack([track.at(boundaries) for track in tracks.values()], 1), tuple(tracks))
+
+    def track(self, name: str) -> Track:
+        return Track(self.boundaries, self.values[:, self.classes.index(name)])
+
+    def events(self, thresholds: float | Mapping[str, float]) -> list[Event]:
+        """The stretches where a class's score is above its threshold."""
+        events = []
+        for name in self.classes:
+            threshold = thresholds[name] if isinstance(thresholds, Mapping) else thresholds
+            edges = np.flatnonzero(np.diff(self.track(name).values > threshold, prepend=False, append=False))
+            events += [Event(onset, offset, name) for onset, offset in self.boundaries[edges].reshape(-1, 2).tolist()]
+        return sorted(events)
+
+    def table(self, classes: Sequence[str] | None = None) -> pd.DataFrame:
+        """The data frame that sed_scores_eval takes."""
+        names = list(classes or self.classes)
+        values = self.values[:, [self.classes.index(name) for name in names]]
+        columns = np.column_stack([self.boundaries[:-1], self.boundaries[1:], values])
+        return pd.DataFrame(columns, columns=["onset", "offset", *names])
+
+
+def write_scores(path: Path, scores: Scores) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The shortest text that reads back as the same number, so the files give the figures that were reported.
+    table = scores.table().astype(dict.fromkeys(scores.classes, scores.values.dtype))
+    table.rename(columns=as_text).to_csv(path, sep="\t", index=False)
+
+
+def write_score_folder(folder: Path, scores: Mapping[str, Scores]) -> None:
+    for clip, clip_scores in scores.items():
+        write_scores(folder / f"{clip}.tsv", clip_scores)
+
+
+def read_scores(path: Path) -> Scores:
+    try:
+        table = pd.read_csv(path, sep="\t", encoding="utf-8-sig", dtype=float, float_precision="round_trip")
+    except ValueError as error:
+        raise InputError(f"{path}: not a tab-separated table of numbers ({error}).") from error
+    table.columns = [from_text(name.strip()) for name in table.columns]
+    classes = tuple(name for name in table.columns if name not in ("onset", "offset"))
+    if len(table.columns) != len(classes) + 2 or not classes or table.empty:
+        raise InputError(f"{path}: needs the columns onset and offset, one for each class, and at least one row.")
+    onsets, offsets = table["onset"].to_numpy(), table["offset"].to_numpy()
+    boundaries = np.append(onsets, offsets[-1]).round(TIME_DECIMALS)
+    faults = {
+        "has a cell that is empty or not finite": ~np.isfinite(table.to_numpy()).all(1),
+        "does not end where the next row starts": np.abs(offsets - boundaries[1:]) > 1e-4,
+        "does not end after it starts": np.diff(boundaries) <= 0,
+    }
+    for cause, rows in faults.items():
+        if rows.any():
+            raise InputError(f"{path}, line {rows.argmax() + 2}: {cause}.")
+    return Scores(boundaries, table[list(classes)].to_numpy(), classes)
+
+
+def read_score_folder(folder: Path) -> dict[str, Scores]:
+    """Scores by clip ID. Columns are matched by name, so their order may differ between files."""
+    paths = find_files(folder, {".tsv"})
+    if not paths:
+        raise InputError(f"{folder}: holds no score files (CLIP.tsv).")
+    scores = {path.relative_to(folder).with_suffix("").as_posix(): read_scores(path) for path in paths}
+    expected = set(next(iter(scores.values())).classes)
+    for path, clip_scores in zip(paths, scores.values(), strict=True):
+        if differing := expected ^ set(clip_scores.classes):
+            raise InputError(f"{path}: its classes differ from those of {paths[0].name} in {sorted(differing)}.")
+    return scores

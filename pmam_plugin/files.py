@@ -1,0 +1,78 @@
+"""Reading text, and writing so that an interruption leaves the old state or the new one."""
+
+import hashlib
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pmam_plugin.errors import InputError
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text. Save it again as UTF-8.") from error
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """One of our JSON files, whose `format` this release must know."""
+    try:
+        content: dict[str, Any] = json.loads(read_text(path))
+        if content["format"] > newest:
+            raise InputError(f"{path}: format {content['format']} needs a newer pmam_plugin; this one reads {newest}.")
+    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: damaged, or not written by pmam_plugin ({error})") from error
+    return content
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft path. The file or folder written there becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    outdated = draft.with_suffix(".old")
+    try:
+        yield draft
+        if draft.is_dir() and path.is_dir():
+            path.rename(outdated)
+        draft.replace(path)
+    finally:
+        _remove(draft)
+        _remove(outdated)
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already holds something. Choose a new or empty folder.")
+
+
+def write_json(path: Path, content: object) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def fingerprint(*parts: object) -> str:
+    """A short digest of values that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def content_fingerprint(path: Path) -> str:
+    """A digest of a file, or of the files directly inside a folder."""
+    if path.is_dir():
+        return fingerprint([content_fingerprint(file) for file in sorted(path.iterdir()) if file.is_file()])
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

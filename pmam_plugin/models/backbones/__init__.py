@@ -1,0 +1,23 @@
+"""Pretrained encoders, by name."""
+
+import inspect
+
+from pmam_plugin.config.settings import BackboneSettings
+from pmam_plugin.errors import InputError, suggestion
+from pmam_plugin.models.backbones.base import Backbone
+from pmam_plugin.models.backbones.passt import Passt
+from pmam_plugin.models.backbones.tiny import Tiny
+from pmam_plugin.models.backbones.whisper import Whisper
+from pmam_plugin.registry import Registry
+
+__all__ = ["BACKBONES", "Backbone", "load_backbone"]
+
+BACKBONES: Registry[type[Backbone]] = Registry("backbones", passt=Passt, whisper=Whisper, tiny=Tiny)
+
+
+def load_backbone(settings: BackboneSettings) -> Backbone:
+    kind = BACKBONES[settings.name]
+    known = inspect.signature(kind).parameters
+    for option in settings.options.keys() - known.keys():
+        raise InputError(f"The {settings.name} backbone has no option '{option}'. {suggestion(option, known)}")
+    return kind.pretrained(settings.weights, **settings.options)

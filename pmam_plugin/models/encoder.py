@@ -1,0 +1,108 @@
+"""PMAM's encoder: a backbone and a CNN, merged on one frame grid."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+from pmam_plugin.config.settings import ModelSettings
+from pmam_plugin.data.frames import FrameGrid, window_starts
+from pmam_plugin.errors import InputError
+from pmam_plugin.models.backbones import Backbone
+from pmam_plugin.models.cnn import CNNS
+from pmam_plugin.models.pooling import AttentionPooling, resample_time
+
+
+class PositionNorm(nn.Module):
+    """Subtracts the corpus mean at each position, then standardises.
+
+    Otherwise absolute position embeddings make the prototypes cluster time instead of sound.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: torch.Size) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(shape[-1]))
+
+    def fit(self, batches: Iterable[Tensor], add_up: Callable[[Tensor], Tensor] = lambda sums: sums) -> None:
+        """`add_up` sums a tensor over the processes that share the work."""
+        sums = self.mean.new_zeros(3, *self.mean.shape, dtype=torch.float64)
+        for batch in batches:
+            sums[0] += len(batch)
+            sums[1] += batch.double().sum(0)
+            sums[2] += batch.double().square().sum(0)
+        count, total, squares = add_up(sums)
+        self.mean.copy_(total / count)
+        variance = (squares / count - (total / count).square()).flatten(0, -2).mean(0)
+        self.scale.copy_(variance.clamp_min(1e-6).rsqrt())
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) * self.scale
+
+
+class Encoder(nn.Module):
+    """`mel[B,M,bands]` to latent frames `[B,T,width]`."""
+
+    def __init__(self, backbone: Backbone, settings: ModelSettings, clip_seconds: float) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.grid = _frame_grid(backbone, settings.frame_length, clip_seconds)
+        self.windows = settings.local_windows
+        self.norm = PositionNorm(self._shape()) if settings.feature_norm == "position" else nn.LayerNorm(backbone.width)
+        self.frequency_pooling = (
+            AttentionPooling(backbone.width, settings.pooling_heads) if backbone.frequency_patches > 1 else nn.Identity()
+        )
+        self.backbone_projection = nn.Linear(backbone.width, settings.width)
+        self.cnn = CNNS[settings.cnn.name](backbone.front_end.bands, settings.cnn) if settings.cnn else None
+        if self.cnn is not None:
+            self.cnn_projection = nn.Linear(self.cnn.width, settings.width)  # type: ignore[arg-type]
+            self.cnn_weight = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, mel: Tensor, features: Tensor | None = None, window_step: float | None = None) -> Tensor:
+        """`features` is the backbone's output, if the caller has it. `window_step` turns local windows on."""
+        frames = self._project(self.backbone(mel) if features is None else features, self.grid.frames)
+        if self.windows and window_step:
+            frames = (frames + self._local_average(mel, self.windows.length, window_step)) / 2
+        if self.cnn is not None:
+            frames = frames + self.cnn_weight * resample_time(self.cnn_projection(self.cnn(mel)), self.grid.frames)
+        return frames
+
+    def backbone_frames(self, mel: Tensor) -> Tensor:
+        """The backbone's features alone, averaged over frequency: what the first prototypes are fitted to."""
+        features = self.norm(self.backbone(mel))
+        return resample_time(features.mean(2) if features.ndim == 4 else features, self.grid.frames)
+
+    def _project(self, features: Tensor, length: int) -> Tensor:
+        # Both steps are linear, so projecting before the upsampling is the same and cheaper.
+        return resample_time(self.backbone_projection(self.frequency_pooling(self.norm(features))), length)
+
+    def _local_average(self, mel: Tensor, window: float, step: float) -> Tensor:
+        total, stride = self.grid.frames, mel.shape[1] // self.grid.frames
+        length = min(self.grid.frames_in(window), total)
+        sums = mel.new_zeros(len(mel), total, self.backbone_projection.out_features)
+        counts = mel.new_zeros(total, 1)
+        for start in window_starts(total, length, max(self.grid.frames_in(step), 1)):
+            features = self.backbone(mel[:, start * stride : (start + length) * stride])
+            sums[:, start : start + length] += self._project(features, length)
+            counts[start : start + length] += 1
+        return sums / counts
+
+    @torch.no_grad()
+    def _shape(self) -> torch.Size:
+        return self.backbone(self.backbone.front_end(torch.zeros(1, self.grid.samples))).shape[1:]
+
+
+def _frame_grid(backbone: Backbone, frame_length: float, clip_seconds: float) -> FrameGrid:
+    rate, mel_hop = backbone.front_end.sample_rate, backbone.front_end.hop
+    hop = round(frame_length * rate)
+    if hop < mel_hop or hop % mel_hop:
+        raise InputError(f"model.frame_length must be a multiple of the front end's {mel_hop / rate} s.")
+    if not 1 <= clip_seconds <= backbone.max_seconds:
+        raise InputError(
+            f"audio_max_len is {clip_seconds:g} s, but this backbone takes from 1 to {backbone.max_seconds:g} s "
+            "at a time. Longer recordings are cut to that length."
+        )
+    return FrameGrid(rate, hop, round(clip_seconds * rate) // hop)

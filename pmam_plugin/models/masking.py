@@ -1,0 +1,41 @@
+"""Block masking of latent frames."""
+
+import torch
+from torch import Tensor, nn
+
+from pmam_plugin.config.settings import MaskSettings
+from pmam_plugin.data.frames import FrameGrid
+
+
+class BlockMask(nn.Module):
+    """Hides whole blocks of frames behind a learned token."""
+
+    def __init__(self, width: int, grid: FrameGrid, settings: MaskSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.block = max(grid.frames_in(settings.block), 1)
+        self.token = nn.Parameter(torch.randn(width) * 0.02, requires_grad=settings.ratio > 0)
+
+    def draw(self, valid: Tensor) -> Tensor:
+        """The frames `[B,T]` to predict: the same share of each clip's own blocks, or all of them at ratio 0."""
+        if not self.settings.ratio:
+            return valid
+        usable = nn.functional.max_pool1d(valid.float(), self.block, ceil_mode=True) > 0
+        order = torch.rand(usable.shape, device=valid.device).masked_fill(~usable, 2).argsort(1).argsort(1)
+        chosen = order < (usable.sum(1, keepdim=True) * self.settings.ratio).round().clamp_min(1)
+        return chosen.repeat_interleave(self.block, 1)[:, : valid.shape[1]] & valid
+
+    def forward(self, frames: Tensor, masked: Tensor, valid: Tensor) -> Tensor:
+        """The context network's input: `frames[B,T,D]` with the `masked` ones replaced."""
+        if not self.settings.ratio:
+            return frames
+        replacement = self.token.to(frames.dtype).expand_as(frames)
+        fate = torch.rand(valid.shape, device=valid.device)
+        if self.settings.random_share:
+            # Donors are visible frames, so a hidden frame never reaches the input.
+            visible = valid & ~masked
+            donors = torch.multinomial(visible + 1e-30, valid.shape[1], replacement=True)
+            swapped = (fate < self.settings.random_share) & visible.gather(1, donors)
+            replacement = torch.where(swapped[..., None], frames.take_along_dim(donors[..., None], 1), replacement)
+        hidden = masked & (fate < 1 - self.settings.kept_share)
+        return torch.where(hidden[..., None], replacement, frames)

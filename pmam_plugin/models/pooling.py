@@ -1,0 +1,52 @@
+"""Ways to change the length of an axis."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pmam_plugin.errors import InputError
+
+
+def resample_time(frames: Tensor, length: int) -> Tensor:
+    """`[B,S,D]` to `[B,length,D]`: linear interpolation upwards, averaging downwards."""
+    steps = frames.shape[1]
+    if steps == length:
+        return frames
+    if steps % length == 0:
+        return frames.unflatten(1, (length, -1)).mean(2)
+    if steps > length:
+        return F.adaptive_avg_pool1d(frames.mT, length).mT
+    return F.interpolate(frames.mT, length, mode="linear").mT
+
+
+def linear_softmax(scores: Tensor, valid: Tensor) -> Tensor:
+    """Clip scores `[B,C]`: the mean of `scores[B,T,C]`, each frame weighted by its own score."""
+    scores = scores * valid[..., None]
+    return scores.square().sum(1) / scores.sum(1).clamp_min(1e-12)
+
+
+class AttentionPooling(nn.Module):
+    """Multi-head attention from one learned query: `[...,P,D]` to `[...,D]`.
+
+    With a single query, the key and value projections commute with the sum over P. Applying them outside the
+    sum gives the same result for a fraction of the work.
+    """
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        if width % heads:
+            raise InputError(f"model.pooling_heads ({heads}) must divide the backbone's width ({width}).")
+        self.query = nn.Parameter(torch.randn(heads, width // heads) * 0.02)
+        self.key = nn.Linear(width, width, bias=False)  # a bias would cancel in the softmax
+        self.value = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor, valid: Tensor | None = None) -> Tensor:
+        heads, size = self.query.shape
+        probes = torch.einsum("he,hed->dh", self.query * size**-0.5, self.key.weight.view(heads, size, -1))
+        scores = tokens @ probes  # [...,P,H]
+        if valid is not None:
+            scores = scores.masked_fill(~valid[..., None], float("-inf"))
+        pooled = scores.softmax(-2).mT @ tokens  # [...,H,D]
+        values = torch.einsum("...hd,hed->...he", pooled, self.value.weight.view(heads, size, -1))
+        return self.output(values.flatten(-2) + self.value.bias)

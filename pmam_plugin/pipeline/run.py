@@ -1,0 +1,132 @@
+"""A whole run: check the inputs, then do the stages that are not done yet."""
+
+import importlib.metadata
+import logging
+import platform
+from pathlib import Path
+
+import yaml
+
+from pmam_plugin import __version__
+from pmam_plugin.config import Config
+from pmam_plugin.data.clips import Clips
+from pmam_plugin.data.corpus import Corpus, load_corpus
+from pmam_plugin.data.sources import TRAINING_SPLITS
+from pmam_plugin.data.summary import describe
+from pmam_plugin.errors import InputError
+from pmam_plugin.evaluation.postprocess import Filter
+from pmam_plugin.files import content_fingerprint, replacing
+from pmam_plugin.models.pmam import Trunk
+from pmam_plugin.models.storage import DESCRIPTION, load_trunk, save_model
+from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.finetuning import finetune
+from pmam_plugin.pipeline.pretraining import TRUNK, Pretraining
+from pmam_plugin.pipeline.scoring import MODEL, SCORES, TEST_SPLITS, score_tests, tune_detector, validation_splits
+from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
+from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS
+from pmam_plugin.training.cluster import Cluster
+from pmam_plugin.training.losses import OBJECTIVES
+
+log = logging.getLogger(__name__)
+
+
+def run(config: Config, data_file: str | Path, out: str | Path) -> Facts:
+    """Train and score in the folder `out`, and return what its results.json holds."""
+    cluster = Cluster(config.runtime)
+    if not cluster.is_main:
+        logging.getLogger("pmam_plugin").setLevel(logging.ERROR)
+    corpus = cluster.on_main(lambda: load_corpus(Path(data_file), config.classes))
+    _check_fit(config, corpus, Path(data_file))
+    log.info("%s", describe(corpus))
+    if config.max_clips:
+        corpus = corpus.limited(config.max_clips)
+
+    folder = RunFolder(Path(out), cluster, config.seed)
+    with folder.claimed():
+        trunk = _initial_trunk(folder, config, corpus)
+        grid = load_trunk(trunk.folder / TRUNK).grid
+        data = LoadedCorpus.convert(corpus, grid.sample_rate, cluster)
+        clips = Clips(corpus, data.audio, grid)
+        if not config.start_from:
+            trunk = Pretraining(folder, config, data, clips)(trunk)
+        outputs: dict[str, Path] = {TRUNK: trunk.folder / TRUNK}
+        results: Facts = {}
+        if _labelled_splits(corpus):
+            model = finetune(folder, config, data, clips, trunk)
+            detector = tune_detector(folder, config, data, model)
+            outputs[MODEL] = detector.folder / MODEL
+            if data.present(TEST_SPLITS):
+                tests = score_tests(folder, data, detector)
+                outputs[SCORES], results = tests.folder / SCORES, tests.facts
+            results |= {"validation": detector.facts, "selected": model.facts}
+        results |= _provenance(folder, corpus)
+        cluster.on_main(lambda: _write_config(config, folder.path / "config.yaml"))
+        folder.publish(outputs, results)
+    return results
+
+
+def _labelled_splits(corpus: Corpus) -> list[str]:
+    return [name for name in TRAINING_SPLITS if name in corpus.splits and corpus.splits[name].classes]
+
+
+def _check_fit(config: Config, corpus: Corpus, data_file: Path) -> None:
+    """Find now what would otherwise stop a later stage."""
+    _ = OBJECTIVES[config.pretrain.objective], PROTOTYPE_MODELS[config.pretrain.prototypes.name]
+    for method, settings in config.postprocess.items():
+        for parameters in (None, *settings.fixed.values()):
+            Filter.checked(method, parameters)
+    if not corpus.splits.keys() & set(TRAINING_SPLITS):
+        raise InputError(f"{data_file}: names no training split (strong, synth, weak or unlabeled).")
+    labelled = _labelled_splits(corpus)
+    if not labelled and (config.start_from or not config.pretrain.iterations):
+        raise InputError(f"{data_file}: has no training labels, and pretraining is off, so there is nothing to do.")
+    if labelled and not any(getattr(config.finetune.batch, name) for name in labelled):
+        raise InputError(f"finetune.batch takes no clips from the labelled splits ({', '.join(labelled)}).")
+    if not labelled:
+        log.warning("With no training labels, the run ends after pretraining.")
+    elif not validation_splits(corpus):
+        log.warning("With no synth_val events, the last epoch is kept and post-processing is not tuned.")
+
+
+def _initial_trunk(folder: RunFolder, config: Config, corpus: Corpus) -> Stage:
+    source = config.start_from / TRUNK if config.start_from else None
+    if source and not (source / DESCRIPTION).exists():
+        raise InputError(f"{config.start_from}: not a finished run; it has no {TRUNK} folder.")
+
+    def save(target: Path) -> None:
+        trunk = load_trunk(source) if source else Trunk(config.model, corpus.clip_seconds)
+        if trunk.clip_seconds != corpus.clip_seconds:
+            raise InputError(f"{config.start_from}: was pretrained with audio_max_len {trunk.clip_seconds:g}.")
+        save_model(trunk, target / TRUNK)
+
+    settings = config.model.model_dump()
+    weights = config.model.backbone.weights
+    if weights and Path(weights).exists():  # a file counts by its content, wherever it lies
+        settings["backbone"]["weights"] = content_fingerprint(Path(weights))
+    inputs = {"model": content_fingerprint(source) if source else settings, "clip_seconds": float(corpus.clip_seconds)}
+    return folder.stage("initial", inputs, lambda target: folder.cluster.on_main(lambda: save(target)))
+
+
+def _provenance(folder: RunFolder, corpus: Corpus) -> Facts:
+    libraries = ("torch", "lightning", "numpy", "sed_scores_eval")
+    return {
+        "classes": list(corpus.classes),
+        "coverage": {
+            name: {"used": len(split.recordings), "listed": split.listed, "missing": list(split.missing)}
+            for name, split in corpus.splits.items()
+        },
+        "prototypes": [stage.facts for stage in folder.finished if stage.name.startswith("prototypes")],
+        "timings": {stage.name: round(stage.seconds, 1) for stage in folder.finished},
+        "stages": [stage.id for stage in folder.finished],
+        "hardware": {**folder.cluster.hardware, "precision": folder.cluster.precision},
+        "versions": {
+            "pmam_plugin": __version__,
+            "python": platform.python_version(),
+            **{name: importlib.metadata.version(name) for name in libraries},
+        },
+    }
+
+
+def _write_config(config: Config, path: Path) -> None:
+    with replacing(path) as draft:
+        draft.write_text(yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False), encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Prototype models, and the pseudo labels that they give."""

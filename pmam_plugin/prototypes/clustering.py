@@ -1,0 +1,150 @@
+"""Models with `fit(frames)`, `posterior(frames)` and `means`. Their state is plain arrays."""
+
+import math
+import warnings
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pmam_plugin.config.settings import PrototypeSettings
+from pmam_plugin.errors import InputError, TrainingError
+from pmam_plugin.registry import Registry
+
+ROWS = 4096  # frames handled at a time, which bounds the temporaries
+
+
+class KMeans(nn.Module):
+    means: Tensor
+
+    def __init__(self, count: int, width: int, max_iterations: int = 100) -> None:
+        super().__init__()
+        self.max_iterations = max_iterations
+        self.register_buffer("means", torch.zeros(count, width))
+
+    def fit(self, frames: Tensor) -> None:
+        from sklearn.cluster import kmeans_plusplus
+
+        with warnings.catch_warnings(action="ignore"):
+            seed = int(torch.randint(2**31, ()))
+            _, chosen = kmeans_plusplus(frames[:20_000].cpu().numpy(), len(self.means), random_state=seed)
+        self.means.copy_(frames[chosen])
+        settled = 1e-4 * frames.var(0).mean()
+        for _ in range(self.max_iterations):
+            members = self.posterior(frames)
+            sizes = members.sum(0)[:, None]
+            previous = self.means
+            self.means = torch.where(sizes > 0, members.T @ frames / sizes, previous)
+            if (self.means - previous).square().sum() <= settled:
+                break
+
+    def posterior(self, frames: Tensor) -> Tensor:
+        nearest = (frames @ self.means.T - self.means.square().sum(1) / 2).argmax(1)
+        return F.one_hot(nearest, len(self.means)).to(frames.dtype)
+
+
+class GaussianMixture(nn.Module):
+    """Full covariances, fitted by EM from a k-means start. `posterior` is equation 2 of the paper."""
+
+    TOLERANCE = 1e-3  # on the mean log-likelihood, as in scikit-learn
+    RIDGE = 1e-4  # of the mean variance; layer-normed features have a direction with none
+    NEGLIGIBLE = 1e-6  # posteriors are nearly one-hot, so most frames add nothing to most covariances
+
+    means: Tensor
+    log_priors: Tensor
+    whiteners: Tensor  # [K,D,D]; (frame - mean) @ whitener has unit covariance
+
+    def __init__(self, count: int, width: int, max_iterations: int = 100) -> None:
+        super().__init__()
+        self.max_iterations = max_iterations
+        self.register_buffer("means", torch.zeros(count, width))
+        self.register_buffer("log_priors", torch.zeros(count))
+        self.register_buffer("whiteners", torch.zeros(count, width, width))
+
+    def fit(self, frames: Tensor) -> None:
+        start = KMeans(*self.means.shape).to(frames.device)
+        start.fit(frames)
+        ridge = self.RIDGE * frames.var(0).mean().item() + 1e-12
+        self._maximise(frames, start.posterior(frames), ridge)
+        previous = -math.inf
+        for _ in range(self.max_iterations):
+            joint = self.log_joint(frames)
+            self._maximise(frames, joint.softmax(1), ridge)
+            likelihood = joint.logsumexp(1).double().mean().item()
+            if abs(likelihood - previous) < self.TOLERANCE:
+                break
+            previous = likelihood
+
+    def posterior(self, frames: Tensor) -> Tensor:
+        return self.log_joint(frames).softmax(1)
+
+    def log_joint(self, frames: Tensor) -> Tensor:
+        """log p(prototype) + log p(frame | prototype), `[N,K]`."""
+        log_determinants = self.whiteners.diagonal(dim1=1, dim2=2).log().sum(1)
+        constants = self.log_priors + log_determinants - frames.shape[1] * math.log(2 * math.pi) / 2
+        distances = [
+            torch.stack([self._distance(rows, k) for k in range(len(self.means))], 1) for rows in frames.split(ROWS)
+        ]
+        return constants - torch.cat(distances) / 2
+
+    def _distance(self, frames: Tensor, prototype: int) -> Tensor:
+        """Squared Mahalanobis distance. The whitener is upper triangular, so its zero blocks are skipped."""
+        centred, whitener = frames - self.means[prototype], self.whiteners[prototype]
+        blocks = (
+            centred[:, : start + 128] @ whitener[: start + 128, start : start + 128]
+            for start in range(0, len(whitener), 128)
+        )
+        return sum((torch.linalg.vector_norm(block, dim=1).square() for block in blocks), frames.new_zeros(()))
+
+    def _maximise(self, frames: Tensor, posterior: Tensor, ridge: float) -> None:
+        sizes = posterior.sum(0) + 1e-10
+        self.log_priors.copy_((sizes / sizes.sum()).log())
+        self.means.copy_(posterior.T @ frames / sizes[:, None])
+        identity = torch.eye(frames.shape[1], dtype=torch.float64, device=frames.device)
+        for k, shares in enumerate(posterior.T):
+            members = shares > self.NEGLIGIBLE
+            spread = (frames[members] - self.means[k]) * shares[members, None].sqrt()
+            covariance = (spread.T @ spread).double() / sizes[k]
+            # The second term covers the rounding of a prototype far wider than the corpus.
+            root = torch.linalg.cholesky(covariance + identity * (ridge + 1e-5 * covariance.diagonal().mean()))
+            self.whiteners[k] = torch.linalg.solve_triangular(root, identity, upper=False).T
+
+
+PROTOTYPE_MODELS: Registry[Callable[[int, int, int], KMeans | GaussianMixture]] = Registry(
+    "prototype_models", gmm=GaussianMixture, kmeans=KMeans
+)
+
+
+class Prototypes(nn.Module):
+    """A prototype model by name, after an optional PCA."""
+
+    centre: Tensor
+    axes: Tensor | None
+
+    def __init__(self, settings: PrototypeSettings, width: int) -> None:
+        super().__init__()
+        kept = min(settings.pca or width, width)
+        self.model = PROTOTYPE_MODELS[settings.name](settings.count, kept, settings.max_iterations)
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("axes", torch.zeros(width, kept) if settings.pca else None)
+
+    @property
+    def means(self) -> Tensor:
+        return self.model.means
+
+    def fit(self, frames: Tensor) -> None:
+        if len(frames) < len(self.means):
+            raise InputError(f"{len(frames)} frames are too few for {len(self.means)} prototypes.")
+        if not frames.isfinite().all():
+            raise TrainingError("The encoder's features are not finite. Check its weights, or lower the rates.")
+        if self.axes is not None:
+            self.centre.copy_(frames.mean(0))
+            self.axes.copy_(torch.linalg.eigh(frames.T.cov().double()).eigenvectors[:, -self.axes.shape[1] :])
+        self.model.fit(self._project(frames))
+
+    def posterior(self, frames: Tensor) -> Tensor:
+        return self.model.posterior(self._project(frames))
+
+    def _project(self, frames: Tensor) -> Tensor:
+        return frames if self.axes is None else (frames - self.centre) @ self.axes

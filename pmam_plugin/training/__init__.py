@@ -1,0 +1,1 @@
+"""Augmentation, losses, and the Lightning modules for pretraining and fine-tuning."""

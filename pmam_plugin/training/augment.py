@@ -1,0 +1,108 @@
+"""Batched augmentation of log-mel spectrograms."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pmam_plugin.config.settings import AugmentSettings
+from pmam_plugin.data.batch import Batch
+from pmam_plugin.data.frames import FrameGrid
+
+
+class Augmenter:
+    """`rearrange` moves sounds and their targets together. `recolour` leaves the targets true as they are."""
+
+    def __init__(self, settings: AugmentSettings, grid: FrameGrid, per_db: float) -> None:
+        self.settings, self.grid, self.per_db = settings, grid, per_db
+
+    def rearrange(self, mel: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
+        settings = self.settings
+        if settings.shift:
+            frames = torch.randn(len(mel), device=mel.device) * self.grid.frames_in(settings.shift)
+            mel, batch = shift(mel, batch, frames.round().long())
+        if settings.overlay:
+            own = torch.arange(len(mel), device=mel.device)
+            partners = torch.where(torch.rand(len(mel), device=mel.device) < settings.overlay, draw_partners(batch), own)
+            mel, batch = overlay(mel, batch, partners, self.per_db)
+        if torch.rand(()) < settings.mixup:
+            ratio = torch.distributions.Beta(*map(float, settings.mixup_beta)).sample().item()
+            mel, batch = mixup(mel, batch, draw_partners(batch), ratio)
+        return mel, batch
+
+    def recolour(self, mel: Tensor) -> Tensor:
+        if self.settings.warp:
+            mel = warp_frequency(mel, self.settings.warp)
+        if self.settings.filter_db:
+            mel = mel + step_filter(mel, self.settings) * self.per_db
+        return mel
+
+
+def shift(mel: Tensor, batch: Batch, frames: Tensor) -> tuple[Tensor, Batch]:
+    """Roll each clip later by its number of `frames[B]`. Nothing leaves the clip, so clip labels stay true."""
+    length = batch.valid.shape[1]
+    rows = torch.arange(len(mel), device=mel.device)[:, None]
+    source = (torch.arange(length, device=mel.device) - frames[:, None]) % length
+
+    def roll(sequence: Tensor) -> Tensor:
+        return sequence.unflatten(1, (length, -1))[rows, source].flatten(1, 2)
+
+    pseudo = None if batch.pseudo is None else roll(batch.pseudo)
+    return roll(mel), batch._replace(valid=roll(batch.valid), strong=roll(batch.strong), pseudo=pseudo)
+
+
+def draw_partners(batch: Batch) -> Tensor:
+    """For each clip, another with the same kind of labels for the same classes; itself if there is none."""
+    kinds = torch.cat([batch.has_strong[:, None], batch.has_weak[:, None], batch.class_mask], 1)
+    alike = (kinds[:, None] == kinds[None]).all(2)
+    merit = (torch.rand(alike.shape, device=alike.device) + 1).fill_diagonal_(0.5)
+    return (merit * alike).argmax(1)
+
+
+def mixup(mel: Tensor, batch: Batch, partners: Tensor, ratio: float) -> tuple[Tensor, Batch]:
+    """Blend the features and every target: `ratio` of each clip and the rest of its partner."""
+
+    def blend(values: Tensor) -> Tensor:
+        return values[partners].lerp(values, ratio)
+
+    return blend(mel), _combine_targets(batch, partners, blend)
+
+
+def overlay(mel: Tensor, batch: Batch, partners: Tensor, per_db: float) -> tuple[Tensor, Batch]:
+    """Play each clip and its partner at once: their power is averaged, and the targets are their union."""
+    per_neper = per_db * 10 / math.log(10)
+    log_power = mel / per_neper
+    mixed = (log_power.logaddexp(log_power[partners]) - math.log(2)) * per_neper
+    return mixed, _combine_targets(batch, partners, lambda values: values.maximum(values[partners]))
+
+
+def _combine_targets(batch: Batch, partners: Tensor, combine: Callable[[Tensor], Tensor]) -> Batch:
+    return batch._replace(
+        valid=batch.valid | batch.valid[partners],
+        strong=combine(batch.strong),
+        weak=combine(batch.weak),
+        pseudo=None if batch.pseudo is None else combine(batch.pseudo),
+    )
+
+
+def step_filter(mel: Tensor, settings: AugmentSettings) -> Tensor:
+    """FilterAugment (Nam et al., 2022): gains `[B,1,bins]` in dB, constant within each of a few random bands."""
+    clips, _, bins = mel.shape
+    narrowest = min(settings.filter_min_bins, bins)
+    bands = min(int(torch.randint(settings.filter_bands[0], settings.filter_bands[1] + 1, ())), bins // narrowest)
+    slack = torch.randint(bins - bands * narrowest + 1, (clips, bands - 1), device=mel.device).sort(1).values
+    edges = slack + narrowest * torch.arange(1, bands, device=mel.device)
+    band_of_bin = (torch.arange(bins, device=mel.device)[:, None] >= edges[:, None]).sum(2)
+    gains = mel.new_empty(clips, bands).uniform_(-settings.filter_db, settings.filter_db)
+    return gains.gather(1, band_of_bin)[:, None]
+
+
+def warp_frequency(mel: Tensor, amount: float) -> Tensor:
+    """Bend each clip's frequency axis along half a sine, by up to `amount` of its height. The ends stay put."""
+    clips, _, bins = mel.shape
+    axis = torch.linspace(0, 1, bins, device=mel.device)
+    source = (axis + mel.new_empty(clips, 1, 1).uniform_(-amount, amount) * (math.pi * axis).sin()) * (bins - 1)
+    below = source.long().clamp(0, bins - 2)
+    lower, upper = (mel.gather(2, index.expand_as(mel)) for index in (below, below + 1))
+    return lower.lerp(upper, source - below)

@@ -1,0 +1,82 @@
+"""Running a phase under Lightning, with a progress bar, logs, and a checkpoint after every epoch."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.strategies import DDPStrategy
+
+from pmam_plugin.files import replacing
+from pmam_plugin.training.cluster import Cluster
+from pmam_plugin.training.phase import Phase
+
+CHECKPOINT = "last.ckpt"
+_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
+
+
+class _Progress(Callback):
+    """One bar for the whole phase, so that the time remaining is the phase's."""
+
+    def __init__(self, cluster: Cluster, label: str) -> None:
+        self.cluster, self.label = cluster, label
+
+    def on_train_start(self, trainer: Trainer, phase: Any) -> None:
+        total = phase.settings.epochs * phase.steps_per_epoch
+        self.bar = self.cluster.progress(None, self.label, total=total, initial=trainer.global_step, smoothing=0)
+
+    def on_train_batch_end(self, trainer: Trainer, phase: Any, outputs: Any, *_: Any) -> None:
+        self.bar.set_postfix(epoch=trainer.current_epoch + 1, loss=f"{outputs['batch_loss']:.4f}", refresh=False)
+        self.bar.update()
+
+    def on_train_end(self, *_: Any) -> None:
+        self.bar.close()
+
+
+class _Checkpoint(Callback):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def on_train_epoch_end(self, trainer: Trainer, _: Any) -> None:
+        if trainer.is_global_zero:
+            with replacing(self.path) as draft:
+                trainer.save_checkpoint(draft, weights_only=False)
+        else:
+            trainer.save_checkpoint(self.path, weights_only=False)  # every rank must call it; only the first writes
+
+
+def fit(
+    phase: Phase,
+    cluster: Cluster,
+    *,
+    label: str = "training",
+    folder: Path | None = None,
+    logs: Path | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> None:
+    """With a `folder`, training continues from the checkpoint there."""
+    phase.accumulate, phase.workers = cluster.settings.accumulate, cluster.workers
+    checkpoint = folder / CHECKPOINT if folder else None
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        # Lightning's advice on workers, idle GPUs and frozen modules concerns choices that are made on purpose.
+        warnings.filterwarnings("ignore", module="lightning")
+        trainer = Trainer(
+            **cluster.hardware,
+            strategy=DDPStrategy(find_unused_parameters=True) if cluster.world > 1 else "auto",
+            precision=_PRECISIONS[cluster.precision],
+            max_epochs=phase.settings.epochs,
+            logger=TensorBoardLogger(logs.parent, logs.name, version="", default_hp_metric=False) if logs else False,
+            log_every_n_steps=min(10, phase.steps_per_epoch),
+            callbacks=[_Progress(cluster, label), *callbacks, *([_Checkpoint(checkpoint)] if checkpoint else [])],
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            use_distributed_sampler=False,
+            reload_dataloaders_every_n_epochs=1,
+        )
+        trainer.fit(phase, ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None, weights_only=True)

@@ -1,0 +1,46 @@
+"""Losses, element by element and in fp32. `weighted_sum` and `shares` turn them into means over what counts."""
+
+from collections.abc import Callable
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from pmam_plugin.registry import Registry
+
+LEAKY_SLOPE = 0.2
+EPSILON = 1e-7
+
+
+def cross_entropy(probabilities: Tensor, targets: Tensor) -> Tensor:
+    """Binary. Unlike torch's it passes NaN on, so that the trainer can stop with a reason."""
+    return -(targets * (probabilities + EPSILON).log() + (1 - targets) * (1 - probabilities + EPSILON).log())
+
+
+def shares(counted: Tensor) -> Tensor:
+    """Weights that add up to 1 over what is counted, or to 0 if nothing is."""
+    return counted / counted.sum().clamp_min(1)
+
+
+def weighted_sum(losses: Tensor, weights: Tensor) -> Tensor:
+    return (losses * weights).sum()
+
+
+def similarity(predictions: Tensor, means: Tensor) -> Tensor:
+    """Cosines `[...,K]` between `predictions[...,D]` and the prototypes' `means[K,D]`."""
+    return F.normalize(predictions.float(), dim=-1) @ F.normalize(means, dim=-1).T
+
+
+def prototype_bce(cosines: Tensor, pseudo: Tensor, temperature: float) -> Tensor:
+    """Equations 3 and 4, averaged over the prototypes."""
+    logits = (2 * F.leaky_relu(cosines, LEAKY_SLOPE) - 1) / temperature
+    return F.binary_cross_entropy_with_logits(logits, pseudo, reduction="none").mean(-1)
+
+
+def info_nce(cosines: Tensor, pseudo: Tensor, temperature: float) -> Tensor:
+    """The likeliest prototype is the one positive."""
+    return -(cosines / temperature).log_softmax(-1).gather(-1, pseudo.argmax(-1, keepdim=True)).squeeze(-1)
+
+
+OBJECTIVES: Registry[Callable[[Tensor, Tensor, float], Tensor]] = Registry(
+    "objectives", prototype_bce=prototype_bce, info_nce=info_nce
+)

@@ -1,0 +1,98 @@
+"""Semi-supervised fine-tuning with a mean teacher."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from pmam_plugin.config.settings import FinetuneSettings, HeadPhaseSettings
+from pmam_plugin.data.batch import Batch
+from pmam_plugin.data.sampling import BatchPlan
+from pmam_plugin.hardware import full_precision
+from pmam_plugin.models.pmam import Pmam
+from pmam_plugin.training.augment import Augmenter
+from pmam_plugin.training.losses import cross_entropy, shares, weighted_sum
+from pmam_plugin.training.phase import Phase, RateGroups
+from pmam_plugin.training.schedules import consistency_weight
+
+PhaseName = Literal["head", "full"]
+
+
+def choose_trainable(model: Pmam, settings: FinetuneSettings, phase: PhaseName) -> RateGroups:
+    """Freeze what this phase leaves alone, statistics and dropout included, and give the rest their rates."""
+    model.requires_grad_(True).train()
+    trunk, full = model.trunk, settings.full
+    if phase == "head":
+        trunk.requires_grad_(False).eval()
+        return [(list(model.heads.parameters()), settings.head.rate)]
+    if trunk.encoder.cnn is not None:
+        trunk.encoder.cnn_weight.requires_grad_(False)  # only pretraining learns it
+    if not full.backbone_rate:
+        trunk.backbone.requires_grad_(False).eval()
+    top = trunk.backbone.layer_groups()[::-1][: full.top_blocks]
+    return [
+        ([parameter for block in top for parameter in block.parameters()], full.backbone_rate * full.top_blocks_factor),
+        (list(trunk.backbone.parameters()), full.backbone_rate),
+        (list(trunk.parameters()), full.rate),
+        (list(model.heads.parameters()), full.classifier_rate),
+    ]
+
+
+class MeanTeacher(Phase):
+    """The teacher is a moving average of the student, and hears the same sounds coloured differently."""
+
+    settings: HeadPhaseSettings
+
+    def __init__(
+        self, model: Pmam, settings: FinetuneSettings, phase: PhaseName, clips: Dataset[Batch], plan: BatchPlan
+    ) -> None:
+        super().__init__(getattr(settings, phase), clips, plan)
+        self.finetune = settings
+        self.groups = choose_trainable(model, settings, phase)
+        self.student = model
+        frozen = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
+        self.teacher = copy.deepcopy(model, memo=frozen).requires_grad_(False).eval()  # what is frozen is shared
+        self.augment = Augmenter(settings.augment, model.trunk.grid, model.trunk.backbone.front_end.per_db)
+
+    def rate_groups(self) -> RateGroups:
+        return self.groups
+
+    def losses(self, batch: Batch, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
+        with full_precision(batch.audio):
+            mel, batch = self.augment.rearrange(self.student.trunk.backbone.front_end(batch.audio), batch)
+            student_mel, teacher_mel = self.augment.recolour(mel), self.augment.recolour(mel)
+        cells = batch.valid[..., None] & batch.class_mask[:, None]
+        strong_weights, frame_weights = shares(cells & batch.has_strong[:, None, None]), shares(cells)
+        weak_weights, clip_weights = shares(batch.class_mask & batch.has_weak[:, None]), shares(batch.class_mask)
+        settings, agreement = self.finetune, consistency_weight(self.epochs_done, self.settings)
+        for rows in parts:
+            target = None
+            if agreement:
+                with torch.no_grad():
+                    target = self.teacher(teacher_mel[rows], batch.valid[rows], as_teacher=True)
+            output = self.student(student_mel[rows], batch.valid[rows])
+            terms = {
+                "strong": weighted_sum(cross_entropy(output.frames, batch.strong[rows]), strong_weights[rows]),
+                "weak": weighted_sum(cross_entropy(output.clip, batch.weak[rows]), weak_weights[rows]),
+                "tagging": weighted_sum(cross_entropy(output.tags, batch.weak[rows]), weak_weights[rows]),
+            }
+            loss = terms["strong"] + settings.weak_weight * terms["weak"] + settings.tagging_weight * terms["tagging"]
+            if target is not None:
+                terms["consistency"] = (
+                    weighted_sum((output.frames - target.frames).square(), frame_weights[rows])
+                    + settings.weak_consistency_weight * weighted_sum((output.clip - target.clip).square(), clip_weights[rows])
+                    + settings.tagging_weight * weighted_sum((output.tags - target.tags).square(), clip_weights[rows])
+                )
+                loss = loss + agreement * terms["consistency"]
+            yield {"loss": loss, **terms}
+
+    @torch.no_grad()
+    def on_train_batch_end(self, *_: Any) -> None:
+        """A plain average at first, so that the teacher soon forgets its starting point."""
+        student, teacher = (model.state_dict(keep_vars=True) for model in (self.student, self.teacher))
+        moving = [name for name, value in teacher.items() if value is not student[name] and value.is_floating_point()]
+        step = max(1 / self.global_step, 1 - self.finetune.ema)
+        torch._foreach_lerp_([teacher[name] for name in moving], [student[name] for name in moving], step)

@@ -1,0 +1,93 @@
+"""What pretraining and fine-tuning share: batches, seeds, the optimiser's step and its schedule."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from pmam_plugin.config.settings import PhaseSettings
+from pmam_plugin.data.batch import Batch
+from pmam_plugin.data.sampling import BatchPlan
+from pmam_plugin.errors import TrainingError
+from pmam_plugin.hardware import full_precision
+from pmam_plugin.training.schedules import rate_factor
+
+RateGroups = Iterable[tuple[Iterable[nn.Parameter], float]]
+
+
+class Phase(lightning.LightningModule):
+    """One stretch of training. Everything random in a step follows from the seed, the step and the rank."""
+
+    def __init__(self, settings: PhaseSettings, clips: Dataset[Batch], plan: BatchPlan) -> None:
+        super().__init__()
+        self.settings, self.clips, self.plan = settings, clips, plan
+        self.steps_per_epoch = settings.steps_per_epoch or plan.steps_per_epoch()
+        self.accumulate, self.workers = 1, 0
+        self.automatic_optimization = False
+
+    def rate_groups(self) -> RateGroups:
+        """Parameters with their peak rates. A parameter takes the first rate that names it; frozen ones are skipped."""
+        raise NotImplementedError
+
+    def losses(self, batch: Batch, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
+        """For each part of the batch, its share of the whole batch's loss terms, `loss` among them."""
+        raise NotImplementedError
+
+    @property
+    def epochs_done(self) -> float:
+        return self.global_step / self.steps_per_epoch
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        groups: list[dict[str, Any]] = []
+        taken: set[nn.Parameter] = set()
+        for parameters, rate in self.rate_groups():
+            if fresh := [parameter for parameter in parameters if parameter.requires_grad and parameter not in taken]:
+                groups.append({"params": fresh, "lr": rate, "peak_lr": rate})
+                taken.update(fresh)
+        return torch.optim.AdamW(groups, weight_decay=self.settings.weight_decay, fused=True)
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        steps = range(self.global_step, self.global_step + self.steps_per_epoch)
+        return DataLoader(
+            self.clips,
+            batch_size=None,
+            sampler=self.plan.batches(steps),
+            num_workers=self.workers,
+            pin_memory=self.device.type == "cuda",
+        )
+
+    def training_step(self, batch: Batch) -> dict[str, float]:
+        torch.manual_seed(np.random.SeedSequence([self.plan.seed, self.global_step, self.plan.rank]).generate_state(1)[0])
+        optimizer: Any = self.optimizers()
+        factor = rate_factor((self.global_step + 1) / self.steps_per_epoch, self.settings)
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * factor
+
+        size = -(-len(batch.audio) // self.accumulate)
+        totals: dict[str, Tensor] = {}
+        for terms in self.losses(batch, [slice(row, row + size) for row in range(0, len(batch.audio), size)]):
+            with full_precision(batch.audio):
+                self.manual_backward(terms["loss"])
+            totals = {name: totals.get(name, 0) + value.detach() for name, value in terms.items()}
+        figures = dict(zip(totals, torch.stack([*totals.values()]).tolist(), strict=True))
+        if broken := [name for name, value in figures.items() if not np.isfinite(value)]:
+            raise TrainingError(
+                f"The loss is not finite at step {self.global_step + 1} ({', '.join(broken)}). "
+                "Lower the learning rates, or try runtime.precision=fp32."
+            )
+        optimizer.step()
+        optimizer.zero_grad()
+        self._share_batch_statistics()
+        self.log_dict({f"train/{name}": value for name, value in (figures | {"rate_factor": factor}).items()})
+        return {"batch_loss": figures["loss"]}
+
+    def _share_batch_statistics(self) -> None:
+        """Each rank sees other clips, so their running statistics would drift apart."""
+        if self.plan.world > 1:
+            norms = [m for m in self.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm) and m.training]
+            for statistic in (s for norm in norms for s in (norm.running_mean, norm.running_var) if s is not None):
+                statistic.copy_(self.trainer.strategy.reduce(statistic, reduce_op="mean"))
