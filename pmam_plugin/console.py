@@ -41,7 +41,9 @@ def metrics_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     lines = [" " * width + "".join(f"{name:>{len(name) + 3}}" for name in columns) + "   clips"]
     for label, metrics in rows.items():
         cells = (f"{f'{metrics[name]:.4f}' if name in metrics else '-':>{len(name) + 3}}" for name in columns)
-        lines.append(f"{label:<{width}}{''.join(cells)}   {metrics['coverage']['scored']} of {metrics['coverage']['listed']}")
+        lines.append(
+            f"{label:<{width}}{''.join(cells)}   {metrics['coverage']['scored']} of {metrics['coverage']['listed']}"
+        )
     return "\n".join(lines)
 
 

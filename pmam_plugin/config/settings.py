@@ -83,7 +83,6 @@ class AugmentSettings(Settings):
     shift: NonNegativeFloat = 0.9  # standard deviation of the circular time shift
     mixup: Share = 0.5  # share of the batches
     mixup_beta: tuple[PositiveFloat, PositiveFloat] = (10, 0.5)
-    overlay: Share = 0.0  # share of the clips that get a second clip's sounds and labels added
     filter_db: NonNegativeFloat = 13.0
     filter_bands: tuple[PositiveInt, PositiveInt] = (2, 4)
     filter_min_bins: PositiveInt = 4

@@ -62,8 +62,10 @@ class Corpus:
             return [name in maestro.ANNOTATED_CLASSES for name in self.classes]
         return [name not in self.maestro_only for name in self.classes]
 
-    def limited(self, clips: int) -> "Corpus":
+    def limited(self, clips: int | None) -> "Corpus":
         """A few recordings of each split, those with events first so that there is something to score."""
+        if clips is None:
+            return self
         splits = {
             name: replace(split, recordings=tuple(sorted(split.recordings, key=lambda r: not r.events)[:clips]))
             for name, split in self.splits.items()
@@ -74,7 +76,9 @@ class Corpus:
 def load_corpus(data_file: Path, classes: Sequence[str] | None = None, only: Collection[str] | None = None) -> Corpus:
     """Read every label and audio header. Without `classes`, they are those of the training labels."""
     data = DataFile(data_file)
-    sources = {name: source for name in SPLITS if name in (only or SPLITS.keys() - {"eval"}) if (source := data.source(name))}
+    sources = {
+        name: source for name in SPLITS if name in (only or SPLITS.keys() - {"eval"}) if (source := data.source(name))
+    }
     if not sources:
         raise InputError(f"{data_file}: names no audio" + (f" for {' or '.join(only)}." if only else "."))
     names = ClassNames(classes)
@@ -152,7 +156,9 @@ def _check_labels_fit(recording: Recording, origin: Path, clip_seconds: float) -
 
 def _refuse_shared_files(splits: dict[str, Split]) -> None:
     training = {r.path.resolve(): name for name in TRAINING_SPLITS if name in splits for r in splits[name].recordings}
-    held_out = training | {r.path.resolve(): "synth_val" for s in splits.values() if s.name == "synth_val" for r in s.recordings}
+    held_out = training | {
+        r.path.resolve(): "synth_val" for s in splits.values() if s.name == "synth_val" for r in s.recordings
+    }
     for name, seen in (("synth_val", training), ("test", held_out), ("maestro_test", held_out)):
         for recording in splits[name].recordings if name in splits else ():
             if other := seen.get(recording.path.resolve()):

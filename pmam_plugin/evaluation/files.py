@@ -38,7 +38,9 @@ def load_scored(
     return scores, reference
 
 
-def evaluate_scores(folder: Path, labels: Path, durations: Path | None = None, *, allow_missing: bool = False) -> Metrics:
+def evaluate_scores(
+    folder: Path, labels: Path, durations: Path | None = None, *, allow_missing: bool = False
+) -> Metrics:
     return score_metrics(*load_scored(folder, labels, durations, allow_missing=allow_missing))
 
 
@@ -46,7 +48,9 @@ def evaluate_events(events: Path, labels: Path, durations: Path | None = None) -
     names = ClassNames()
     reference = Reference.read(labels, durations, names)
     by_file = read_strong(events, names)
-    detections = {clip: [e._replace(confidence=1.0) for e in by_file[name]] for clip, name in ids_of(by_file, events).items()}
+    detections = {
+        clip: [e._replace(confidence=1.0) for e in by_file[name]] for clip, name in ids_of(by_file, events).items()
+    }
     if extra := sorted(detections.keys() - reference.events.keys()):
         raise InputError(f"{events}: {len(extra)} of its clips are not in {labels}: {some_of(extra)}.")
     return event_metrics(detections, reference)

@@ -115,7 +115,9 @@ class Timeline:
 
     def _detections(self, tracks: Sequence[Track]) -> _Detections:
         # A frame that no threshold reaches stands before each clip and after the last.
-        edges = np.concatenate([[-1.0], *(t.boundaries + s for t, s in zip(tracks, self.starts, strict=True)), [np.inf]])
+        edges = np.concatenate(
+            [[-1.0], *(t.boundaries + s for t, s in zip(tracks, self.starts, strict=True)), [np.inf]]
+        )
         scores = np.concatenate([[-np.inf], *(part for track in tracks for part in (track.values, [-np.inf]))])
         edges, scores = Track(edges, scores).compressed()
         before = _nearest_before(scores, np.greater)
@@ -129,7 +131,9 @@ class Timeline:
         """Which detections lie in that class's events for at least `share` of their length."""
         edges = self.truth[name].ravel()
         truth = Track(edges, 1.0 - np.arange(len(edges) - 1) % 2)
-        return _reaches(truth.integral(found.offsets) - truth.integral(found.onsets), share * (found.offsets - found.onsets))
+        return _reaches(
+            truth.integral(found.offsets) - truth.integral(found.onsets), share * (found.offsets - found.onsets)
+        )
 
 
 def _reaches(seconds: np.ndarray, needed: np.ndarray) -> np.ndarray:
@@ -151,7 +155,9 @@ def _hits(found: _Detections, truth: np.ndarray, share: float) -> tuple[np.ndarr
     touched = np.searchsorted(truth[:, 0], found.offsets) - first
     detection = np.repeat(np.arange(len(first)), touched)
     event = np.repeat(first - (np.cumsum(touched) - touched), touched) + np.arange(len(detection))
-    overlap = np.minimum(found.offsets[detection], truth[event, 1]) - np.maximum(found.onsets[detection], truth[event, 0])
+    overlap = np.minimum(found.offsets[detection], truth[event, 1]) - np.maximum(
+        found.onsets[detection], truth[event, 0]
+    )
 
     events, levels = np.tile(event, 2), np.append(found.levels[detection], found.floors[detection])
     order = np.lexsort((-levels, events))

@@ -20,11 +20,19 @@ from pmam_plugin.hardware import autocast, default_device
 from pmam_plugin.inference.windows import Stitcher, Window, Windower
 from pmam_plugin.models.pmam import Pmam
 from pmam_plugin.models.pooling import linear_softmax
-from pmam_plugin.models.storage import DESCRIPTION, load_model, save_model
+from pmam_plugin.models.storage import DESCRIPTION, WEIGHTS, load_model, save_model
 
 DETECTOR_FORMAT = 1
 DETECTOR_FILE = "detector.json"
 Audio = str | Path | np.ndarray
+
+
+def model_folder(path: Path) -> Path:
+    """`path` is a model's folder, its weights file, or the run that holds it."""
+    for folder in (path / "model", path, *([path.parent] if path.name == WEIGHTS else [])):
+        if (folder / DESCRIPTION).is_file():
+            return folder
+    raise InputError(f"{path}: neither a finished run nor a model folder (RUN/model).")
 
 
 class Postprocessing(NamedTuple):
@@ -52,10 +60,7 @@ class Detector:
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device | None = None, precision: str = "auto") -> "Detector":
-        """`path` is a model folder, or the run that holds one."""
-        folder = Path(path) / "model" if (Path(path) / "model").is_dir() else Path(path)
-        if not (folder / DESCRIPTION).is_file():
-            raise InputError(f"{path}: neither a model folder nor a finished run.")
+        folder = model_folder(Path(path))
         model = load_model(folder).to(device or default_device()).eval()
         saved = read_versioned(folder / DETECTOR_FILE, DETECTOR_FORMAT)
         postprocessing = {

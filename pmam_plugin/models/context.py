@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pmam_plugin.config.settings import ContextSettings
+from pmam_plugin.models.attention import attend, split_heads
 from pmam_plugin.registry import Registry
 
 QUERY_CHUNK = 256  # position scores for all queries at once would take T x 2T for each head
@@ -40,7 +40,7 @@ class RelativeAttention(nn.Module):
 
     def forward(self, frames: Tensor, distances: Tensor, valid: Tensor | None) -> Tensor:
         length = frames.shape[1]
-        query, key, value = self.qkv(frames).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = split_heads(self.qkv(frames), 3 * self.heads).chunk(3, 1)
         positions = self.position(distances).unflatten(-1, (self.heads, -1)).permute(1, 2, 0)  # [H,d,2T]
         positions = positions * query.shape[-1] ** -0.5
         attended = []
@@ -50,8 +50,8 @@ class RelativeAttention(nn.Module):
             bias = _by_key((chunk + self.position_bias) @ positions[..., length - stop : 2 * length - start], length)
             if valid is not None:
                 bias = bias.masked_fill(~valid[:, None, None], float("-inf"))
-            attended.append(F.scaled_dot_product_attention(chunk + self.content_bias, key, value, bias.contiguous()))
-        return self.output(torch.cat(attended, 2).transpose(1, 2).flatten(2))
+            attended.append(attend(chunk + self.content_bias, key, value, bias))
+        return self.output(torch.cat(attended, 1))
 
 
 class Block(nn.Module):

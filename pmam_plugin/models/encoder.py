@@ -53,7 +53,9 @@ class Encoder(nn.Module):
         self.windows = settings.local_windows
         self.norm = PositionNorm(self._shape()) if settings.feature_norm == "position" else nn.LayerNorm(backbone.width)
         self.frequency_pooling = (
-            AttentionPooling(backbone.width, settings.pooling_heads) if backbone.frequency_patches > 1 else nn.Identity()
+            AttentionPooling(backbone.width, settings.pooling_heads)
+            if backbone.frequency_patches > 1
+            else nn.Identity()
         )
         self.backbone_projection = nn.Linear(backbone.width, settings.width)
         self.cnn = CNNS[settings.cnn.name](backbone.front_end.bands, settings.cnn) if settings.cnn else None

@@ -73,7 +73,11 @@ class LoadedCorpus:
 
     def _warn_of_copies(self) -> None:
         splits = self.corpus.splits
-        trained_on = {self.audio[r.path].digest for name in self.present(TRAINING_SPLITS) for r in splits[name].recordings}
+        trained_on = {
+            self.audio[r.path].digest for name in self.present(TRAINING_SPLITS) for r in splits[name].recordings
+        }
         for name in splits.keys() - set(TRAINING_SPLITS):
             if copies := [r.path.name for r in splits[name].recordings if self.audio[r.path].digest in trained_on]:
-                log.warning("%s: %d clips have the same sound as a training clip: %s.", name, len(copies), some_of(copies))
+                log.warning(
+                    "%s: %d clips have the same sound as a training clip: %s.", name, len(copies), some_of(copies)
+                )

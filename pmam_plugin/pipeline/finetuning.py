@@ -29,7 +29,9 @@ def finetune(run: RunFolder, config: Config, data: LoadedCorpus, clips: Clips, t
     return stage
 
 
-def _phase(run: RunFolder, config: Config, data: LoadedCorpus, clips: Clips, previous: Stage, phase: PhaseName) -> Stage:
+def _phase(
+    run: RunFolder, config: Config, data: LoadedCorpus, clips: Clips, previous: Stage, phase: PhaseName
+) -> Stage:
     settings, cluster, name = config.finetune, run.cluster, f"finetune-{phase}"
 
     def work(folder: Path) -> Facts:

@@ -60,7 +60,9 @@ class Pretraining:
         def work(folder: Path) -> None:
             trunk = self._load(previous)
             assert isinstance(trunk.encoder.norm, PositionNorm)
-            batches = self.data.batches(self.clips, self._sample(range(len(self.clips)), STATISTICS_CLIPS), "statistics")
+            batches = self.data.batches(
+                self.clips, self._sample(range(len(self.clips)), STATISTICS_CLIPS), "statistics"
+            )
             with autocast(self.cluster.precision, self.cluster.device):
                 features = (trunk.backbone(trunk.backbone.front_end(batch.audio)) for batch in batches)
                 trunk.encoder.norm.fit(features, self.cluster.add_up)
@@ -100,7 +102,9 @@ class Pretraining:
         inputs = {"trunk": previous.id, "settings": settings.model_dump(), "processes": cluster.world, **self.common}
         return self.run.stage(f"prototypes-{number}", inputs, work)
 
-    def _frames(self, trunk: Trunk, number: int, positions: Sequence[int], label: str) -> Iterator[tuple[Tensor, Tensor]]:
+    def _frames(
+        self, trunk: Trunk, number: int, positions: Sequence[int], label: str
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         """The first round clusters the backbone's features, and later rounds the whole encoder's."""
         encode = trunk.encoder.backbone_frames if number == 1 else trunk.encoder
         for batch in self.data.batches(self.clips, positions, label):

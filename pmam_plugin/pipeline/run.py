@@ -33,16 +33,14 @@ log = logging.getLogger(__name__)
 def run(config: Config, data_file: str | Path, out: str | Path) -> Facts:
     """Train and score in the folder `out`, and return what its results.json holds."""
     cluster = Cluster(config.runtime)
-    if not cluster.is_main:
-        logging.getLogger("pmam_plugin").setLevel(logging.ERROR)
     corpus = cluster.on_main(lambda: load_corpus(Path(data_file), config.classes))
     _check_fit(config, corpus, Path(data_file))
     log.info("%s", describe(corpus))
-    if config.max_clips:
-        corpus = corpus.limited(config.max_clips)
+    corpus = corpus.limited(config.max_clips)
 
     folder = RunFolder(Path(out), cluster, config.seed)
     with folder.claimed():
+        cluster.on_main(lambda: _write_config(config, folder.path / "config.yaml"))
         trunk = _initial_trunk(folder, config, corpus)
         grid = load_trunk(trunk.folder / TRUNK).grid
         data = LoadedCorpus.convert(corpus, grid.sample_rate, cluster)
@@ -59,8 +57,8 @@ def run(config: Config, data_file: str | Path, out: str | Path) -> Facts:
                 tests = score_tests(folder, data, detector)
                 outputs[SCORES], results = tests.folder / SCORES, tests.facts
             results |= {"validation": detector.facts, "selected": model.facts}
-        results |= _provenance(folder, corpus)
-        cluster.on_main(lambda: _write_config(config, folder.path / "config.yaml"))
+        results |= provenance(folder, corpus)
+        results["config"] = config.model_dump(mode="json")
         folder.publish(outputs, results)
     return results
 
@@ -107,7 +105,7 @@ def _initial_trunk(folder: RunFolder, config: Config, corpus: Corpus) -> Stage:
     return folder.stage("initial", inputs, lambda target: folder.cluster.on_main(lambda: save(target)))
 
 
-def _provenance(folder: RunFolder, corpus: Corpus) -> Facts:
+def provenance(folder: RunFolder, corpus: Corpus) -> Facts:
     libraries = ("torch", "lightning", "numpy", "sed_scores_eval")
     return {
         "classes": list(corpus.classes),

@@ -1,6 +1,6 @@
 """Validating a model, tuning its post-processing, and scoring the test splits."""
 
-import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from pmam_plugin.config import Config
@@ -15,8 +15,6 @@ from pmam_plugin.inference.detector import Detector, Postprocessing
 from pmam_plugin.models.storage import load_model
 from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
-
-log = logging.getLogger(__name__)
 
 MODEL, SCORES = "model", "scores"
 VALIDATION_SPLITS = ("synth_val", "maestro_val")
@@ -34,7 +32,9 @@ def validation_score(detector: Detector, data: LoadedCorpus) -> float:
         split = data.corpus.splits[name]
         scores = {clip: postprocess(raw, smoothing) for clip, raw in data.score(detector, name).items()}
         reference = Reference.of_split(split)
-        total += long_form_metrics(scores, reference).get("mpauc", 0) if split.is_maestro else psds(scores, reference).value
+        total += (
+            long_form_metrics(scores, reference).get("mpauc", 0) if split.is_maestro else psds(scores, reference).value
+        )
     return total
 
 
@@ -72,9 +72,9 @@ def _tune(method: str, config: Config, corpus: Corpus, raw: dict[str, Scores]) -
     return Postprocessing(filters, thresholds | tune_thresholds(scores, reference)), psds(scores, reference).value
 
 
-def score_splits(detector: Detector, data: LoadedCorpus, splits: list[str], folder: Path) -> Facts:
+def score_splits(detector: Detector, data: LoadedCorpus, splits: Sequence[str], folder: Path) -> Facts:
     """Write raw and post-processed scores under `folder`, and return the metrics by split and method."""
-    raw = {name: data.score(detector, name) for name in splits}
+    raw = {name: data.score(detector, name) for name in data.present(splits)}
 
     def measure() -> Facts:
         results: Facts = {}
@@ -98,6 +98,6 @@ def score_splits(detector: Detector, data: LoadedCorpus, splits: list[str], fold
 def score_tests(run: RunFolder, data: LoadedCorpus, detector: Stage) -> Stage:
     def work(folder: Path) -> Facts:
         loaded = Detector.load(detector.folder / MODEL, run.cluster.device)
-        return score_splits(loaded, data, data.present(TEST_SPLITS), folder / SCORES)
+        return score_splits(loaded, data, TEST_SPLITS, folder / SCORES)
 
     return run.stage("test", {"detector": detector.id, "data": data.labelled_fingerprint(TEST_SPLITS)}, work)

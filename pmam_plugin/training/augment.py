@@ -1,7 +1,6 @@
 """Batched augmentation of log-mel spectrograms."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -22,10 +21,6 @@ class Augmenter:
         if settings.shift:
             frames = torch.randn(len(mel), device=mel.device) * self.grid.frames_in(settings.shift)
             mel, batch = shift(mel, batch, frames.round().long())
-        if settings.overlay:
-            own = torch.arange(len(mel), device=mel.device)
-            partners = torch.where(torch.rand(len(mel), device=mel.device) < settings.overlay, draw_partners(batch), own)
-            mel, batch = overlay(mel, batch, partners, self.per_db)
         if torch.rand(()) < settings.mixup:
             ratio = torch.distributions.Beta(*map(float, settings.mixup_beta)).sample().item()
             mel, batch = mixup(mel, batch, draw_partners(batch), ratio)
@@ -66,23 +61,11 @@ def mixup(mel: Tensor, batch: Batch, partners: Tensor, ratio: float) -> tuple[Te
     def blend(values: Tensor) -> Tensor:
         return values[partners].lerp(values, ratio)
 
-    return blend(mel), _combine_targets(batch, partners, blend)
-
-
-def overlay(mel: Tensor, batch: Batch, partners: Tensor, per_db: float) -> tuple[Tensor, Batch]:
-    """Play each clip and its partner at once: their power is averaged, and the targets are their union."""
-    per_neper = per_db * 10 / math.log(10)
-    log_power = mel / per_neper
-    mixed = (log_power.logaddexp(log_power[partners]) - math.log(2)) * per_neper
-    return mixed, _combine_targets(batch, partners, lambda values: values.maximum(values[partners]))
-
-
-def _combine_targets(batch: Batch, partners: Tensor, combine: Callable[[Tensor], Tensor]) -> Batch:
-    return batch._replace(
+    return blend(mel), batch._replace(
         valid=batch.valid | batch.valid[partners],
-        strong=combine(batch.strong),
-        weak=combine(batch.weak),
-        pseudo=None if batch.pseudo is None else combine(batch.pseudo),
+        strong=blend(batch.strong),
+        weak=blend(batch.weak),
+        pseudo=None if batch.pseudo is None else blend(batch.pseudo),
     )
 
 

@@ -1,5 +1,6 @@
 """The processes that share a run: one, or one for each device on each node."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -38,6 +39,8 @@ class Cluster:
             self.fabric = Fabric(**self.hardware, strategy=DDPStrategy(timeout=PATIENCE))
             self.fabric.launch()
             self.rank, self.device = self.fabric.global_rank, self.fabric.device
+            if not self.is_main:
+                logging.getLogger("pmam_plugin").setLevel(logging.ERROR)
         self.precision = choose_precision(settings.precision, self.device)
         self.workers = (4 if gpus else 0) if settings.workers is None else settings.workers
         if not gpus:

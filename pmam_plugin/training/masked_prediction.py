@@ -54,7 +54,10 @@ class MaskedPrediction(Phase):
         self.tagger = nn.Linear(trunk.backbone.width, len(means))
 
     def rate_groups(self) -> RateGroups:
-        return [(self.trunk.backbone.parameters(), self.settings.backbone_rate), (self.parameters(), self.settings.rate)]
+        return [
+            (self.trunk.backbone.parameters(), self.settings.backbone_rate),
+            (self.parameters(), self.settings.rate),
+        ]
 
     def losses(self, batch: Batch, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
         with full_precision(batch.audio):
@@ -68,7 +71,9 @@ class MaskedPrediction(Phase):
             latent, summary = self.trunk.encode(mel[rows], valid)
             predictions = self.predictor(self.trunk.context(self.mask(latent, scored, valid), valid)[scored])
             with full_precision(mel):
-                by_frame = self.objective(similarity(predictions, self.means), pseudo[scored], self.settings.temperature)
+                by_frame = self.objective(
+                    similarity(predictions, self.means), pseudo[scored], self.settings.temperature
+                )
                 by_clip = cross_entropy(self.tagger(summary.float()).sigmoid(), linear_softmax(pseudo, valid)).mean(1)
             frames, tags = weighted_sum(by_frame, frame_weights[rows][scored]), by_clip.sum() * clip_weight
             yield {"loss": frames + self.settings.tagging_weight * tags, "prototypes": frames, "tagging": tags}

@@ -83,7 +83,8 @@ class MeanTeacher(Phase):
             if target is not None:
                 terms["consistency"] = (
                     weighted_sum((output.frames - target.frames).square(), frame_weights[rows])
-                    + settings.weak_consistency_weight * weighted_sum((output.clip - target.clip).square(), clip_weights[rows])
+                    + settings.weak_consistency_weight
+                    * weighted_sum((output.clip - target.clip).square(), clip_weights[rows])
                     + settings.tagging_weight * weighted_sum((output.tags - target.tags).square(), clip_weights[rows])
                 )
                 loss = loss + agreement * terms["consistency"]

@@ -61,7 +61,9 @@ class Phase(lightning.LightningModule):
         )
 
     def training_step(self, batch: Batch) -> dict[str, float]:
-        torch.manual_seed(np.random.SeedSequence([self.plan.seed, self.global_step, self.plan.rank]).generate_state(1)[0])
+        torch.manual_seed(
+            np.random.SeedSequence([self.plan.seed, self.global_step, self.plan.rank]).generate_state(1)[0]
+        )
         optimizer: Any = self.optimizers()
         factor = rate_factor((self.global_step + 1) / self.steps_per_epoch, self.settings)
         for group in optimizer.param_groups:

@@ -11,6 +11,7 @@ def load_transformers_model(class_name: str, name: str) -> Any:
     """Like `from_pretrained`, but weights that the file lacks are an error instead of being left random."""
     import transformers
 
+    transformers.logging.disable_progress_bar()
     try:
         model, report = getattr(transformers, class_name).from_pretrained(name, output_loading_info=True)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:

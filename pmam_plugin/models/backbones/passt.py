@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones.base import Backbone
+from pmam_plugin.models.backbones.vit import run_blocks
 from pmam_plugin.models.front_ends import PasstMel
 
 ARCHITECTURE = "passt_s_swa_p16_128_ap476"
-CLASS_TOKENS = 2
+CLASS_TOKENS, HEADS = 2, 12
 
 
 class Passt(Backbone):
@@ -51,7 +51,7 @@ class Passt(Backbone):
 
     def frames_and_tagging_input(self, mel: Tensor) -> tuple[Tensor, Tensor]:
         tokens = self._frame_tokens(mel)
-        last = self.net.norm(_run_blocks(self.net.blocks[self.frame_block :], tokens))
+        last = self.net.norm(run_blocks(self.net.blocks[self.frame_block :], tokens, HEADS))
         return self._patch_grid(tokens), self._patch_grid(last)[:, :-1]
 
     def _frame_tokens(self, mel: Tensor) -> Tensor:
@@ -60,20 +60,11 @@ class Passt(Backbone):
         patches = patches + net.time_new_pos_embed[..., : patches.shape[-1]] + net.freq_new_pos_embed
         class_tokens = torch.cat([net.cls_token, net.dist_token], 1) + net.new_pos_embed
         tokens = torch.cat([class_tokens.expand(len(mel), -1, -1), patches.flatten(2).mT], 1)
-        return _run_blocks(net.blocks[: self.frame_block], tokens)
+        return run_blocks(net.blocks[: self.frame_block], tokens, HEADS)
 
     def _patch_grid(self, tokens: Tensor) -> Tensor:
         grid = tokens[:, CLASS_TOKENS:].unflatten(1, (self.frequency_patches, -1)).transpose(1, 2)
         return torch.cat([grid, grid[:, -1:]], 1)  # 99 steps become 100, one for each 0.1 s
-
-
-def _run_blocks(blocks: Any, tokens: Tensor) -> Tensor:
-    for block in blocks:
-        qkv = block.attn.qkv(block.norm1(tokens)).unflatten(-1, (3, block.attn.num_heads, -1))
-        attended = F.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4))
-        tokens = tokens + block.attn.proj(attended.transpose(1, 2).flatten(2))
-        tokens = tokens + block.mlp(block.norm2(tokens))
-    return tokens
 
 
 def _library() -> Any:

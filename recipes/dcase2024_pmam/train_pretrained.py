@@ -1,0 +1,4 @@
+from pmam_plugin.recipe import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import yaml
+
+from pmam_plugin import pipeline
+from pmam_plugin.config import load_config
+from pmam_plugin.data.batch import Batch
+from pmam_plugin.demo import make_corpus
+from pmam_plugin.models.pmam import Pmam, Trunk
+
+ROOT = Path(__file__).parent.parent
+QUICK = [
+    "pretrain={epochs: 2, steps_per_epoch: 2, batch_size: 4, prototypes: {count: 4, sample_frames: 500, pca: 8}}",
+    "finetune={head: {epochs: 1, steps_per_epoch: 2}, full: {epochs: 3, steps_per_epoch: 2}, validate_every: 1}",
+    "finetune.batch={strong: 2, synth: 1, weak: 2, unlabeled: 2, maestro: 2}",
+    "postprocess.sebb.tune=false",
+    "runtime={gpus: 0, precision: fp32}",
+]
+
+
+def quick_config(*overrides):
+    return load_config("demo", [*QUICK, *overrides])
+
+
+def tiny_model(*overrides, seconds=2):
+    return Pmam(Trunk(quick_config(*overrides).model, seconds), ["a", "b", "c"])
+
+
+def random_batch(grid, clips=6, classes=3, prototypes=4):
+    kind = torch.arange(clips) % 3  # strong, weak, unlabelled
+    strong = (torch.rand(clips, grid.frames, classes) > 0.7).float()
+    return Batch(
+        audio=torch.randn(clips, grid.samples),
+        valid=torch.ones(clips, grid.frames, dtype=torch.bool),
+        strong=strong,
+        weak=(torch.rand(clips, classes) > 0.5).float(),
+        class_mask=torch.ones(clips, classes, dtype=torch.bool),
+        has_strong=kind == 0,
+        has_weak=kind < 2,
+        pseudo=torch.randn(clips, grid.frames, prototypes).softmax(-1),
+    )
+
+
+def write_tone(path, seconds=2.0, rate=16_000, pitch=1000, channels=1):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tone = 0.5 * np.sin(2 * np.pi * pitch * np.arange(round(seconds * rate)) / rate)
+    soundfile.write(path, np.tile(tone[:, None], channels), rate)
+    return path
+
+
+def edited_data(data_file, target, *, without=(), **changes):
+    """A copy of a data file elsewhere, less the splits in `without`."""
+    block = yaml.safe_load(data_file.read_text())["data"]
+    block = {
+        key: str(data_file.parent / value) if isinstance(value, str) else value
+        for key, value in block.items()
+        if key.rpartition("_")[0] not in without
+    }
+    target.write_text(yaml.safe_dump({"data": block | {key: str(value) for key, value in changes.items()}}))
+    return target
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"../shared/{name} is not beside this checkout")
+    return path
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PMAM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def data_file(tmp_path_factory):
+    clips = {"strong": 8, "synth": 6, "weak": 6, "unlabeled": 8, "synth_val": 9, "test": 11}
+    return make_corpus(tmp_path_factory.mktemp("data") / "corpus", clips, seconds=2)
+
+
+@pytest.fixture(scope="session")
+def finished_run(data_file, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    pipeline.run(quick_config(), data_file, out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def passt_file(tmp_path_factory):
+    """hear21passt's own network with random weights, saved as its published checkpoint is."""
+    from hear21passt.models.passt import get_model
+
+    torch.manual_seed(1)
+    path = tmp_path_factory.mktemp("passt") / "passt.pt"
+    torch.save(get_model("passt_s_swa_p16_128_ap476", pretrained=False).state_dict(), path)
+    yield path
+    path.unlink()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")

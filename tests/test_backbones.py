@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from pmam_plugin.config.settings import BackboneSettings
+from pmam_plugin.errors import InputError
+from pmam_plugin.models.backbones import load_backbone
+from pmam_plugin.models.front_ends import PasstMel, WhisperMel
+
+
+def load(name, weights, **options):
+    return load_backbone(BackboneSettings(name=name, weights=weights and str(weights), options=options))
+
+
+@pytest.fixture(scope="module")
+def whisper_folder(tmp_path_factory):
+    sizes = {"d_model": 32, "encoder_layers": 3, "decoder_layers": 1, "encoder_ffn_dim": 48, "decoder_ffn_dim": 8}
+    config = transformers.WhisperConfig(**sizes, encoder_attention_heads=2, decoder_attention_heads=2, init_std=0.2)
+    folder = tmp_path_factory.mktemp("whisper")
+    transformers.WhisperForConditionalGeneration(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_passt_mel_and_features_equal_hear21passts(passt_file):
+    from hear21passt.models.passt import get_model
+    from hear21passt.models.preprocess import AugmentMelSTFT
+
+    audio = torch.randn(1, 320_000) * torch.linspace(0, 0.1, 320_000)
+    their_mel = AugmentMelSTFT(fmin_aug_range=10, fmax_aug_range=2000).eval()(audio / audio.abs().max())
+    theirs = get_model("passt_s_swa_p16_128_ap476", pretrained=False).eval()
+    theirs.load_state_dict(torch.load(passt_file))
+    seen = {}
+    theirs.blocks[9].register_forward_hook(lambda _, __, output: seen.update(block_10=output))
+    theirs.norm.register_forward_hook(lambda _, __, output: seen.update(last=output))
+    ours = load("passt", passt_file).eval()
+    with torch.no_grad():
+        theirs(their_mel[:, None])
+        mel = ours.front_end(audio)
+        frames, last = ours.frames_and_tagging_input(mel)
+        assert torch.equal(ours(mel), frames)
+    torch.testing.assert_close(mel, their_mel.mT, atol=1e-4, rtol=0)
+    assert frames.shape == (1, 100, 12, 768)
+    assert torch.equal(frames[:, 99], frames[:, 98])
+    for mine, tokens in ((frames[:, :99], seen["block_10"]), (last, seen["last"])):
+        torch.testing.assert_close(mine, tokens[:, 2:].reshape(1, 12, 99, 768).transpose(1, 2), atol=1e-4, rtol=1e-4)
+
+
+def test_passt_never_falls_back_to_random_weights(tmp_path, monkeypatch):
+    def offline(url, **options):
+        assert options["weights_only"]
+        raise OSError("no route")
+
+    monkeypatch.setattr(torch.hub, "load_state_dict_from_url", offline)
+    with pytest.raises(InputError, match=r"ap\.476-swa\.pt and pass model\.backbone\.weights=FILE"):
+        load("passt", None)
+    with pytest.raises(InputError, match=r"absent\.pt"):
+        load("passt", tmp_path / "absent.pt")
+    torch.save({"cls_token": torch.zeros(1, 1, 768)}, tmp_path / "part.pt")
+    with pytest.raises(InputError, match=r"part\.pt: not a state dict"):
+        load("passt", tmp_path / "part.pt")
+    torch.save({"code": InputError("an object")}, tmp_path / "pickle.pt")
+    with pytest.raises(InputError, match="only weights"):
+        load("passt", tmp_path / "pickle.pt")
+
+
+def test_whisper_equals_transformers_on_30_seconds_and_runs_on_less(whisper_folder):
+    audio = torch.randn(1, 480_000) * torch.linspace(0, 0.1, 480_000)
+    features = transformers.WhisperFeatureExtractor()(audio[0].numpy(), sampling_rate=16_000, return_tensors="pt")
+    theirs = transformers.WhisperModel.from_pretrained(whisper_folder).encoder.eval()
+    ours = load("whisper", whisper_folder, layers=2)
+    with torch.no_grad():
+        mel = ours.front_end(audio)
+        torch.testing.assert_close(mel, features.input_features.mT, atol=1e-4, rtol=0)
+        expected = theirs(mel.mT, output_hidden_states=True).hidden_states[2]
+        torch.testing.assert_close(ours(mel), expected, atol=1e-3, rtol=1e-4)
+        assert ours(mel[:, :1000]).shape == (1, 500, 32)
+
+
+def test_a_whisper_file_that_lacks_weights_is_refused(whisper_folder, tmp_path):
+    (tmp_path / "config.json").write_text((whisper_folder / "config.json").read_text())
+    state = load_file(whisper_folder / "model.safetensors")
+    del state["model.encoder.conv1.weight"]
+    save_file(state, tmp_path / "model.safetensors", {"format": "pt"})
+    with pytest.raises(InputError, match=r"lacks encoder\.conv1\.weight"):
+        load("whisper", tmp_path)
+
+
+def test_names_and_options_are_corrected():
+    with pytest.raises(InputError, match="Did you mean 'whisper'"):
+        load("wisper", None)
+    with pytest.raises(InputError, match="Did you mean 'layers'"):
+        load("tiny", None, layer=1)
+
+
+@pytest.mark.parametrize("kind", [PasstMel, WhisperMel])
+def test_front_ends_stay_in_fp32_take_silence_and_know_their_decibels(kind):
+    front_end, audio = kind(), torch.randn(2, 32_000)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = front_end(audio)
+    assert torch.equal(mixed, front_end(audio))
+    assert front_end(torch.zeros(1, 32_000)).isfinite().all()
+    power = torch.ones(1, 1, 1)
+    assert np.isclose(
+        (front_end.compress(10 * power) - front_end.compress(power)).item(), 10 * front_end.per_db, atol=1e-4
+    )

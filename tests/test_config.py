@@ -1,0 +1,68 @@
+import pytest
+
+from pmam_plugin.config import load_config, preset_names
+from pmam_plugin.errors import InputError
+
+
+def flatten(tree, prefix=""):
+    if not isinstance(tree, dict):
+        return {prefix: tree}
+    return {k: v for key, value in tree.items() for k, v in flatten(value, f"{prefix}.{key}".lstrip(".")).items()}
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_every_preset_loads_in_full_and_shortened(name):
+    full, short = load_config(name), load_config(name, fast_dev_run=True)
+    assert short.model == full.model
+    assert short.pretrain.iterations == full.pretrain.iterations
+    assert short.finetune.full.epochs == 1
+
+
+def test_released_differs_from_the_paper_only_where_the_authors_config_does():
+    paper, released = (flatten(load_config(name).model_dump()) for name in ("pmam", "pmam_released"))
+    differing = {key for key in paper if paper[key] != released.get(key, "absent")}
+    assert differing == {
+        *("model.cnn.channels", "model.cnn.pooling", "model.local_windows"),
+        *("pretrain.mask.ratio", "pretrain.mask.random_share", "pretrain.mask.kept_share"),
+        *("pretrain.predictor_layers", "pretrain.rate", "pretrain.backbone_rate"),
+        *("finetune.full.rate", "finetune.full.backbone_rate", "finetune.full.top_blocks_factor"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("pretrain.iteratons=1", "Did you mean 'pretrain.iterations'"),
+        ("pretrian.epochs=1", "Did you mean 'pretrain.epochs'"),
+        ("iterations=1", "Did you mean 'pretrain.iterations'"),
+        ("postprocess.sebb.tnue=false", "Did you mean 'postprocess.sebb.tune'"),
+        ("pretrain.iterations=-1", "pretrain.iterations: Input should be greater"),
+        ("pretrain.rate=.nan", "pretrain.rate"),
+        ("model.width=100", "multiple of context.heads"),
+        ("seed", "KEY=VALUE"),
+    ],
+)
+def test_a_bad_setting_is_named(override, message):
+    with pytest.raises(InputError, match=message):
+        load_config("pmam", [override])
+
+
+def test_a_file_extends_a_preset_and_overrides_come_last(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: small\nseed: 7\npretrain: {rate: 1e-3}\ndata: {fs: 1}")
+    config = load_config(tmp_path / "mine.yaml", ["seed=8"])
+    assert (config.seed, config.pretrain.rate, config.model.backbone.name) == (8, 1e-3, "whisper")
+
+
+def test_an_empty_mapping_clears():
+    assert load_config("pmam", ["postprocess.median.fixed={}"]).postprocess["median"].fixed == {}
+
+
+def test_a_config_cannot_run_code(tmp_path):
+    (tmp_path / "bad.yaml").write_text("seed: !!python/object/apply:os.getpid []")
+    with pytest.raises(InputError, match="not valid YAML"):
+        load_config(tmp_path / "bad.yaml")
+
+
+def test_a_mistyped_preset_is_corrected():
+    with pytest.raises(InputError, match="Did you mean 'small'"):
+        load_config("smal")
