@@ -93,6 +93,32 @@ def postprocess(
     postprocess_folder(scores, out, Filter.checked(method, {k: v for k, v in given.items() if v is not None}))
 
 
+@app.command()
+def patch(
+    checkout: Annotated[Path, Argument(help="The top folder of a DESED_task checkout.")],
+    only: Annotated[str | None, Option(help="One patch alone: flag or libraries.")] = None,
+    revert: Annotated[bool, Option("--revert", help="Take the patches out again.")] = False,
+) -> None:
+    """Give the stock 2024 baseline the --pmam flag, and let it run on current libraries."""
+    from pmam_plugin.host.patching import PATCH_FILES, patch_checkout
+
+    changed = patch_checkout(checkout, [only] if only else PATCH_FILES, revert=revert)
+    print("\n".join(f"{'Reverted' if revert else 'Patched'} {file}" for file in changed) or "Nothing to change.")
+
+
+@app.command()
+def download(
+    out: Annotated[Path, Argument(help="Gets the audio, the labels and data.yaml.")],
+    jobs: Annotated[int, Option(min=1, help="Clips fetched at a time.")] = 3,
+) -> None:
+    """Fetch DESED. The same command again continues, and retries the clips that are missing."""
+    from pmam_plugin.data.download import download_desed
+
+    if missing := download_desed(out, jobs):
+        print(f"{len(missing)} clips could not be had; they are listed in {out / 'missing.tsv'}.")
+    print(f"Train with --data {out / 'data.yaml'}")
+
+
 def main() -> None:
     with reporting():
         app()

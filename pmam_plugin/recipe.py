@@ -37,6 +37,8 @@ def _run(arguments: argparse.Namespace) -> None:
     from pmam_plugin.config import load_config
 
     overrides = arguments.overrides + ([] if arguments.gpus is None else [f"runtime.gpus={arguments.gpus}"])
+    if not arguments.resume_from_checkpoint:
+        overrides = _from_stock_config(arguments.conf_file) + overrides
     if model := arguments.test_from_checkpoint or arguments.eval_from_checkpoint:
         split = "test" if arguments.test_from_checkpoint else "eval"
         config = load_config("pmam", overrides, fast_dev_run=arguments.fast_dev_run)
@@ -52,6 +54,18 @@ def _run(arguments: argparse.Namespace) -> None:
     else:
         raise InputError("Pass --pmam, or --pmam PRESET.")
     show_results(pipeline.run(config, arguments.conf_file, out), out)
+
+
+def _from_stock_config(path: Path) -> list[str]:
+    """Besides its data, a stock config gives the seed and the embeddings' folder. The rest describes its CRNN."""
+    from pmam_plugin.config.loading import read_yaml
+
+    stock = read_yaml(path)
+    seed, stored = stock.get("training", {}).get("seed"), stock.get("pretrained", {})
+    overrides = [] if seed is None else [f"seed={seed}"]
+    if stored.get("extracted_embeddings_dir"):
+        overrides.append(f"embeddings={Path(stored['extracted_embeddings_dir'], stored.get('model', ''))}")
+    return overrides
 
 
 def _run_holding(checkpoint: Path) -> Path:

@@ -106,3 +106,23 @@ def test_front_ends_stay_in_fp32_take_silence_and_know_their_decibels(kind):
     assert np.isclose(
         (front_end.compress(10 * power) - front_end.compress(power)).item(), 10 * front_end.per_db, atol=1e-4
     )
+
+
+def test_ast_equals_transformers(tmp_path):
+    config = transformers.ASTConfig(hidden_size=24, num_hidden_layers=3, num_attention_heads=2, intermediate_size=40)
+    theirs = transformers.ASTForAudioClassification(config).eval()
+    for parameter in theirs.parameters():
+        torch.nn.init.normal_(parameter, std=0.2)
+    theirs.save_pretrained(tmp_path)
+    audio = torch.randn(1, 160_000) * torch.linspace(0, 0.1, 160_000)
+    features = transformers.ASTFeatureExtractor()(
+        audio[0].numpy(), sampling_rate=16_000, return_tensors="pt"
+    ).input_values
+    ours = load("ast", tmp_path, layers=2)
+    with torch.no_grad():
+        mel = ours.front_end(audio)
+        torch.testing.assert_close(mel, features[:, :1000], atol=1e-3, rtol=0)
+        tokens = theirs(features, output_hidden_states=True).hidden_states[2]
+        torch.testing.assert_close(
+            ours(mel), tokens[:, 2:].view(1, 12, 101, 24).transpose(1, 2)[:, :100], atol=1e-3, rtol=0
+        )

@@ -41,14 +41,14 @@ def tables(scores):
 
 
 @pytest.mark.parametrize("scenario", [PSDS1, PSDS2])
-@pytest.mark.parametrize(("seed", "levels"), itertools.product(range(4), [None, 5]))
+@pytest.mark.parametrize(("seed", "levels"), list(itertools.product(range(4), [None, 5])))
 def test_psds_equals_sed_scores_evals_own_counting(scenario, seed, levels):
     scores, reference = random_system(seed, levels=levels)
     value, by_class, *_ = sed_scores_eval.intersection_based.psds(
         tables(scores), reference.triples(), reference.durations, **scenario._asdict()
     )
     result = psds(scores, reference, scenario)
-    assert 0 < value < 1
+    assert 0 < np.mean(list(by_class.values())) < 1
     assert result.value == pytest.approx(value, abs=1e-12)
     assert result.by_class == pytest.approx(by_class, abs=1e-12)
 

@@ -141,7 +141,7 @@ class PretrainSettings(PhaseSettings):
     batch_size: PositiveInt = 18
     prototypes: PrototypeSettings = PrototypeSettings()
     mask: MaskSettings = MaskSettings()
-    lora: LoraSettings = LoraSettings()
+    lora: LoraSettings | None = LoraSettings()  # None trains the whole backbone
     predictor_layers: Literal[1, 2] = 1
     objective: str = "prototype_bce"
     temperature: PositiveFloat = 0.1
@@ -217,6 +217,7 @@ class RuntimeSettings(Settings):
     accumulate: PositiveInt = 1  # splits each step's batch into this many parts, to save memory
     workers: NonNegativeInt | None = None  # None takes 4 on a GPU and 0 on the CPU
     inference_batch: PositiveInt = 8
+    energy_country: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = None  # such as FRA; turns CodeCarbon on
     cache_dir: Path | None = None  # None takes $PMAM_CACHE, or else the user's cache folder
 
 
@@ -224,6 +225,7 @@ class Config(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
     classes: list[str] | None = None  # None takes them from the training labels
     max_clips: PositiveInt | None = None  # of each split, for quick trials
+    embeddings: Path | None = None  # the folder of the baseline's HDF5 files, for the `stored` backbone
     start_from: Path | None = None  # a finished run, whose pretrained trunk replaces `model` and `pretrain`
     model: ModelSettings = ModelSettings()
     pretrain: PretrainSettings = PretrainSettings()

@@ -38,10 +38,12 @@ def _open(path: Path) -> Iterator[soundfile.SoundFile]:
         raise InputError(f"{path}: no such file.")
     try:
         with soundfile.SoundFile(path) as file:
-            # libsndfile reads a cut-off WAV or AIFF without complaint, and only notes it in its log.
+            # libsndfile reads a cut-off file without complaint, and only notes it in its log.
             sizes = re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
             if sizes and int(sizes[2]) < int(sizes[1]) < UNKNOWN_WAV_SIZE:
                 raise InputError(f"{path}: truncated; it holds {sizes[2]} of its {sizes[1]} bytes of audio.")
+            if "lacks an end-of-stream bit" in file.extra_info and "Junk after the last page" in file.extra_info:
+                raise InputError(f"{path}: truncated; it ends in the middle of an Ogg page.")
             if not file.frames:
                 raise InputError(f"{path}: holds no audio.")
             yield file

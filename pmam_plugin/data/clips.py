@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.cache import CachedAudio
 from pmam_plugin.data.corpus import SPARE_TAIL, Corpus, Recording
+from pmam_plugin.data.embeddings import StoredEmbeddings
 from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.data.sources import TRAINING_SPLITS
 
@@ -24,8 +25,10 @@ class Clip(NamedTuple):
 class Clips(Dataset[Batch]):
     """Every training clip of a corpus. Index it with a list of positions to get their `Batch`."""
 
-    def __init__(self, corpus: Corpus, audio: Mapping[Path, CachedAudio], grid: FrameGrid) -> None:
-        self.audio, self.grid = audio, grid
+    def __init__(
+        self, corpus: Corpus, audio: Mapping[Path, CachedAudio], grid: FrameGrid, stored: StoredEmbeddings | None = None
+    ) -> None:
+        self.audio, self.grid, self.stored = audio, grid, stored
         self.columns = {name: column for column, name in enumerate(corpus.classes)}
         self.clips: list[Clip] = []
         self.positions: dict[str, range] = {}
@@ -50,6 +53,7 @@ class Clips(Dataset[Batch]):
         for row, clip in enumerate(clips):
             weak[row, [self.columns[tag] for tag in clip.recording.tags or ()]] = 1
         has_strong = torch.tensor([clip.recording.events is not None for clip in clips])
+        embeddings = np.stack([self.stored.read(clip.recording.path) for clip in clips]) if self.stored else None
         return Batch(
             audio=torch.from_numpy(audio),
             valid=torch.from_numpy(valid),
@@ -58,6 +62,7 @@ class Clips(Dataset[Batch]):
             class_mask=torch.tensor([self.class_masks[clip.split] for clip in clips], dtype=torch.bool),
             has_strong=has_strong,
             has_weak=has_strong | torch.tensor([clip.recording.tags is not None for clip in clips]),
+            embeddings=None if embeddings is None else torch.from_numpy(embeddings),
         )
 
     def _audio(self, clip: Clip) -> tuple[np.ndarray, np.ndarray]:

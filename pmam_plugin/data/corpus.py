@@ -99,7 +99,7 @@ def load_corpus(data_file: Path, classes: Sequence[str] | None = None, only: Col
     if "maestro" in splits:
         found += [name for name in maestro.CLASSES if name not in found]
         splits |= _prepare_maestro(splits["maestro"], found)
-    elif not set(maestro.SCORED_CLASSES) <= set(found):
+    elif only is None and not set(maestro.SCORED_CLASSES) <= set(found):
         log.warning("real_maestro_val is not used, as the model is not trained on MAESTRO's classes.")
         del splits["maestro_test"]
     return Corpus(data.clip_seconds, tuple(found), splits, frozenset(maestro.CLASSES) & set(found) - elsewhere)
@@ -121,14 +121,21 @@ def _read_split(name: str, source: Source, names: ClassNames, clip_seconds: floa
             f"{origin}: {len(missing)} of its {len(filenames)} clips are not in {source.folder}: "
             f"{some_of(sorted(missing))}."
         )
-    recordings = []
+    recordings: list[Recording] = []
+    faults: dict[str, InputError] = {}
     for clip, filename in sorted(ids_of(filenames, origin).items()):
         if filename not in missing:
             path = source.folder / filename
             events = tuple(merge_overlaps(strong[filename])) if strong else None
             tags = tuple(sorted(weak[filename])) if weak else None
-            recordings.append(Recording(clip, path, audio_duration(path), events, tags))
-            _check_labels_fit(recordings[-1], origin, clip_seconds)
+            try:
+                recordings.append(Recording(clip, path, audio_duration(path), events, tags))
+                _check_labels_fit(recordings[-1], origin, clip_seconds)
+            except InputError as fault:
+                faults[filename] = fault
+    if faults:
+        first, *others = faults
+        raise InputError(f"{faults[first]}" + (f" These have faults too: {some_of(others, 20)}." if others else ""))
     merged = sum(len(events) - len(merge_overlaps(events)) for events in strong.values())
     durations = read_durations(source.durations) if source.durations else {}
     for recording in recordings:

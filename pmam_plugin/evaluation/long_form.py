@@ -53,11 +53,11 @@ def long_form_metrics(scores: Mapping[str, Scores], chunks: Reference) -> Metric
 
     by_segment = sed_scores_eval.segment_based
     inputs = ({name: whole.table(reference.classes) for name, whole in joined.items()}, reference.triples(), durations)
-    partial = by_segment.auroc(*inputs, max_fpr=MAX_FALSE_POSITIVE_RATE)[0]
+    partial = by_segment.auroc(*inputs, segment_length=1, max_fpr=MAX_FALSE_POSITIVE_RATE)[0]
     return {
         "mpauc": float(partial["mean"]),
-        "mauc": float(by_segment.auroc(*inputs)[0]["mean"]),
-        "segment_f1_best": float(by_segment.best_fscore(*inputs)[0]["macro_average"]),
+        "mauc": float(by_segment.auroc(*inputs, segment_length=1)[0]["mean"]),
+        "segment_f1_best": float(by_segment.best_fscore(*inputs, segment_length=1)[0]["macro_average"]),
         "coverage": chunks.coverage(),
         "per_class": {name: {"pauc": float(partial[name])} for name in reference.classes},
     }

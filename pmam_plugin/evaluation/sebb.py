@@ -51,7 +51,7 @@ def _change_points(track: Track, half: float) -> np.ndarray:
     # are found exactly instead of through the rounding of running sums.
     middles = (times[:-1] + times[1:]) / 2
     padded = np.concatenate([[0.0], track.values, [0.0]])
-    before, now, after = padded[np.searchsorted(track.boundaries, middles + [[-half], [0], [half]])]
+    before, now, after = padded[np.searchsorted(track.boundaries, middles + half * np.c_[-1:2])]
     slopes = (after - now) - (now - before)
     moving = np.flatnonzero(np.abs(slopes) > 1e-12 * np.abs(now))
     if not len(moving):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pmam_plugin.config.settings import DecodeSettings
 from pmam_plugin.data.audio import Converter, stream_audio
@@ -19,7 +20,7 @@ from pmam_plugin.files import read_versioned, write_json
 from pmam_plugin.hardware import autocast, default_device
 from pmam_plugin.inference.windows import Stitcher, Window, Windower
 from pmam_plugin.models.pmam import Pmam
-from pmam_plugin.models.pooling import linear_softmax
+from pmam_plugin.models.pooling import linear_softmax, resample_time
 from pmam_plugin.models.storage import DESCRIPTION, WEIGHTS, load_model, save_model
 
 DETECTOR_FORMAT = 1
@@ -33,6 +34,18 @@ def model_folder(path: Path) -> Path:
         if (folder / DESCRIPTION).is_file():
             return folder
     raise InputError(f"{path}: neither a finished run nor a model folder (RUN/model).")
+
+
+def decode(logits: Tensor, valid: Tensor, settings: DecodeSettings) -> Tensor:
+    scores = (logits / settings.temperature).sigmoid()
+    return scores * linear_softmax(scores, valid)[:, None] if settings.clip_gating else scores
+
+
+def _on_grid(embeddings: np.ndarray, start: int, frames: int) -> Tensor:
+    """A recording may be a little longer than its stored embeddings, whose last frame then stands in."""
+    return resample_time(torch.from_numpy(embeddings)[None], frames)[
+        :, (torch.arange(frames) + start).clamp_max(frames - 1)
+    ]
 
 
 class Postprocessing(NamedTuple):
@@ -109,7 +122,9 @@ class Detector:
             raise InputError(f"This model has no '{method}' post-processing. {suggestion(method, self.postprocessing)}")
         return self.postprocessing[method]
 
-    def score_streams(self, recordings: Iterable[Iterable[np.ndarray]]) -> Iterator[Scores]:
+    def score_streams(
+        self, recordings: Iterable[Iterable[np.ndarray]], embeddings: Iterator[np.ndarray] | None = None
+    ) -> Iterator[Scores]:
         """Raw scores for each recording, given as chunks of mono audio at `sample_rate`. Windows share batches."""
         grid = self.model.trunk.grid
         queue: list[tuple[_Job, Window]] = []
@@ -126,7 +141,9 @@ class Detector:
                 yield Scores(grid.boundaries(job.windower.samples), values, self.classes)
 
         for chunks in recordings:
-            current = _Job(Windower(grid), Stitcher(grid, len(self.classes)), [])
+            current = _Job(
+                Windower(grid, next(embeddings) if embeddings else None), Stitcher(grid, len(self.classes)), []
+            )
             for chunk in chunks:
                 queue += [(current, window) for window in current.windower.push(chunk)]
                 yield from work_off(self.batch_size - 1)
@@ -142,13 +159,12 @@ class Detector:
         grid, device = self.model.trunk.grid, next(self.model.parameters()).device
         padded = zip(*(grid.pad(window.audio) for window in windows), strict=True)
         audio, valid = (torch.from_numpy(np.stack(rows)).to(device) for rows in padded)
+        stored = [_on_grid(w.embeddings, w.start, grid.frames) for w in windows if w.embeddings is not None]
         modes = {module: module.training for module in self.model.modules()}
         self.model.eval()
         with autocast(self.precision, device):
-            logits = self.model.detect(audio, valid)
+            logits = self.model.detect(audio, valid, torch.cat(stored).to(device) if stored else None)
         for module, mode in modes.items():  # a phase may have frozen only some parts
             module.training = mode
-        scores = (logits / self.decode.temperature).sigmoid()
-        if self.decode.clip_gating:
-            scores = scores * linear_softmax(scores, valid)[:, None]
+        scores = decode(logits, valid, self.decode)
         return [row[:length] for row, length in zip(scores.cpu().numpy(), valid.sum(1).tolist(), strict=True)]

@@ -10,13 +10,14 @@ from pmam_plugin.data.frames import FrameGrid
 class Window(NamedTuple):
     start: int  # in frames
     audio: np.ndarray  # at most one clip long
+    embeddings: np.ndarray | None = None  # stored ones, of the recording's first clip
 
 
 class Windower:
     """Takes audio in chunks of any size, and keeps no more of it than the next window needs."""
 
-    def __init__(self, grid: FrameGrid) -> None:
-        self.grid = grid
+    def __init__(self, grid: FrameGrid, embeddings: np.ndarray | None = None) -> None:
+        self.grid, self.embeddings = grid, embeddings
         self.samples = 0
         self._buffer, self._buffer_start = np.zeros(0, np.float32), 0
         self._next, self._covered = 0, 0  # frames
@@ -38,7 +39,7 @@ class Windower:
     def _cut(self, start: int) -> Window:
         self._buffer = self._buffer[(start - self._buffer_start) * self.grid.hop :]
         self._buffer_start, self._covered = start, start + self.grid.frames
-        return Window(start, self._buffer[: self.grid.samples])
+        return Window(start, self._buffer[: self.grid.samples], self.embeddings)
 
 
 class Stitcher:

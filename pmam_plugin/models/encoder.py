@@ -48,6 +48,8 @@ class Encoder(nn.Module):
 
     def __init__(self, backbone: Backbone, settings: ModelSettings, clip_seconds: float) -> None:
         super().__init__()
+        if backbone.reads_files and (settings.local_windows or settings.feature_norm == "position"):
+            raise InputError("Stored embeddings need model.feature_norm=layer and model.local_windows=null.")
         self.backbone = backbone
         self.grid = _frame_grid(backbone, settings.frame_length, clip_seconds)
         self.windows = settings.local_windows
@@ -72,9 +74,9 @@ class Encoder(nn.Module):
             frames = frames + self.cnn_weight * resample_time(self.cnn_projection(self.cnn(mel)), self.grid.frames)
         return frames
 
-    def backbone_frames(self, mel: Tensor) -> Tensor:
+    def backbone_frames(self, mel: Tensor, features: Tensor | None = None) -> Tensor:
         """The backbone's features alone, averaged over frequency: what the first prototypes are fitted to."""
-        features = self.norm(self.backbone(mel))
+        features = self.norm(self.backbone(mel) if features is None else features)
         return resample_time(features.mean(2) if features.ndim == 4 else features, self.grid.frames)
 
     def _project(self, features: Tensor, length: int) -> Tensor:

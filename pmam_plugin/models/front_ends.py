@@ -26,16 +26,19 @@ class FrontEnd(nn.Module):
 
     def forward(self, audio: Tensor) -> Tensor:
         with full_precision(audio):
-            prepared = self.prepare(audio.float())
-            spectrum = torch.stft(prepared, self.fft_size, self.hop, len(self.window), self.window, return_complex=True)
-            spectrum = spectrum.mT[:, : audio.shape[1] // self.hop]
+            spectrum = self.spectrum(audio.float())[:, : audio.shape[1] // self.hop]
             return self.compress((spectrum.real.square() + spectrum.imag.square()) @ self.filters)
 
-    def prepare(self, audio: Tensor) -> Tensor:
-        return audio
+    def spectrum(self, audio: Tensor) -> Tensor:
+        return torch.stft(audio, self.fft_size, self.hop, len(self.window), self.window, return_complex=True).mT
 
     def compress(self, power: Tensor) -> Tensor:
         raise NotImplementedError
+
+
+def _kaldi_filters(fft_size: int, rate: int, lowest: float, highest: float) -> Tensor:
+    banks, _ = torchaudio.compliance.kaldi.get_mel_banks(128, fft_size, rate, lowest, highest, 100.0, -500.0, 1.0)
+    return F.pad(banks, (0, 1)).T.contiguous()
 
 
 class PasstMel(FrontEnd):
@@ -44,12 +47,11 @@ class PasstMel(FrontEnd):
     per_db = math.log(10) / 10 / 5
 
     def __init__(self) -> None:
-        banks, _ = torchaudio.compliance.kaldi.get_mel_banks(128, 1024, 32_000, 0.0, 15_000, 100.0, -500.0, 1.0)
-        super().__init__(32_000, 320, torch.hann_window(800, periodic=False), F.pad(banks, (0, 1)).T.contiguous())
+        super().__init__(32_000, 320, torch.hann_window(800, periodic=False), _kaldi_filters(1024, 32_000, 0, 15_000))
 
-    def prepare(self, audio: Tensor) -> Tensor:
+    def spectrum(self, audio: Tensor) -> Tensor:
         audio = audio / audio.abs().amax(1, keepdim=True).clamp_min(1e-10)
-        return audio[:, 1:] - 0.97 * audio[:, :-1]
+        return super().spectrum(audio[:, 1:] - 0.97 * audio[:, :-1])
 
     def compress(self, power: Tensor) -> Tensor:
         return ((power + 1e-5).log() + 4.5) / 5
@@ -67,3 +69,27 @@ class WhisperMel(FrontEnd):
     def compress(self, power: Tensor) -> Tensor:
         bels = power.clamp_min(1e-10).log10()
         return (bels.maximum(bels.amax((1, 2), keepdim=True) - 8) + 4) / 4
+
+
+class KaldiMel(FrontEnd):
+    """AST's features: Kaldi's filterbank at 16 kHz, batched, and normalised by AudioSet's statistics."""
+
+    MEAN, SPREAD = -4.2677393, 2 * 4.5689974
+    PADDING = -MEAN / SPREAD  # AST pads with zeros before it normalises
+    per_db = math.log(10) / 10 / SPREAD
+
+    def __init__(self) -> None:
+        super().__init__(16_000, 160, torch.hann_window(400, periodic=False), _kaldi_filters(512, 16_000, 20, 8000))
+
+    def forward(self, audio: Tensor) -> Tensor:
+        mel = super().forward(audio)  # Kaldi drops the frames that reach past the end
+        return F.pad(mel, (0, 0, 0, audio.shape[1] // self.hop - mel.shape[1]), value=self.PADDING)
+
+    def spectrum(self, audio: Tensor) -> Tensor:
+        frames = audio.unfold(1, len(self.window), self.hop)
+        frames = frames - frames.mean(2, keepdim=True)
+        frames = frames - 0.97 * torch.cat([frames[..., :1], frames[..., :-1]], 2)
+        return torch.fft.rfft(frames * self.window, self.fft_size)
+
+    def compress(self, power: Tensor) -> Tensor:
+        return (power.clamp_min(torch.finfo(torch.float32).eps).log() - self.MEAN) / self.SPREAD

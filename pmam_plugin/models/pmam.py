@@ -41,9 +41,13 @@ class Trunk(nn.Module):
     def backbone(self) -> Backbone:
         return self.encoder.backbone
 
-    def encode(self, mel: Tensor, valid: Tensor, window_step: float | None = None) -> tuple[Tensor, Tensor]:
+    def encode(
+        self, mel: Tensor, valid: Tensor, embeddings: Tensor | None = None, window_step: float | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Latent frames `[B,T,D]` for the context network, and a summary `[B,D']` of each clip for tagging."""
-        features, patches = self.backbone.frames_and_tagging_input(mel)
+        features, patches = (
+            self.backbone.frames_and_tagging_input(mel) if embeddings is None else (embeddings, embeddings)
+        )
         valid_steps = F.adaptive_max_pool1d(valid.float(), patches.shape[1]) > 0
         valid_patches = valid_steps.repeat_interleave(self.backbone.frequency_patches, 1)
         return self.encoder(mel, features, window_step), self.tag_pooling(patches.flatten(1, -2), valid_patches)
@@ -60,17 +64,24 @@ class Pmam(nn.Module):
             }
         )
 
-    def forward(self, mel: Tensor, valid: Tensor, *, as_teacher: bool = False) -> Output:
+    def forward(
+        self, mel: Tensor, valid: Tensor, embeddings: Tensor | None = None, *, as_teacher: bool = False
+    ) -> Output:
         windows = self.trunk.settings.local_windows
-        latent, summary = self.trunk.encode(mel, valid, windows.teacher_step if windows and as_teacher else None)
+        latent, summary = self.trunk.encode(
+            mel, valid, embeddings, windows.teacher_step if windows and as_teacher else None
+        )
         frames = self._classify("frames", self.trunk.context(latent, valid)).sigmoid()
         return Output(frames, linear_softmax(frames, valid), self._classify("tags", summary).sigmoid())
 
-    def detect(self, audio: Tensor, valid: Tensor) -> Tensor:
-        """Frame logits `[B,T,C]` at inference, which has no use for the tagging branch."""
+    def detect(self, audio: Tensor, valid: Tensor, embeddings: Tensor | None = None) -> Tensor:
+        """Frame logits `[B,T,C]` at inference."""
+        return self.frame_logits(self.trunk.backbone.front_end(audio), valid, embeddings, local_windows=True)
+
+    def frame_logits(self, mel: Tensor, valid: Tensor, embeddings: Tensor | None, *, local_windows: bool) -> Tensor:
+        """Without the tagging branch, which spares PaSST its last blocks."""
         windows = self.trunk.settings.local_windows
-        mel = self.trunk.backbone.front_end(audio)
-        latent = self.trunk.encoder(mel, window_step=windows.inference_step if windows else None)
+        latent = self.trunk.encoder(mel, embeddings, windows.inference_step if windows and local_windows else None)
         return self._classify("frames", self.trunk.context(latent, valid))
 
     def _classify(self, head: str, features: Tensor) -> Tensor:

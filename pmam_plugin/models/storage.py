@@ -30,29 +30,36 @@ def load_weights(module: nn.Module, path: Path) -> None:
         raise InputError(f"{path}: missing, damaged or from another model: {str(error)[:300]}") from error
 
 
-def save_model(model: Trunk | Pmam, folder: Path) -> None:
+def describe_model(model: Trunk | Pmam) -> dict[str, Any]:
     trunk = model if isinstance(model, Trunk) else model.trunk
     settings = trunk.settings.model_dump(mode="json")
     # The options rebuild the architecture; where its first weights came from no longer matters.
     settings["backbone"] |= {"options": trunk.backbone.options, "weights": None}
-    description: dict[str, Any] = {
+    return {
         "format": MODEL_FORMAT,
         "written_by": __version__,
         "architecture": "trunk" if model is trunk else "pmam",
-        "classes": model.classes if isinstance(model, Pmam) else None,
+        "classes": list(model.classes) if isinstance(model, Pmam) else None,
         "clip_seconds": trunk.clip_seconds,
         "settings": settings,
     }
-    save_weights(model, folder / WEIGHTS)
-    write_json(folder / DESCRIPTION, description)
 
 
-def _load(folder: Path) -> Trunk | Pmam:
-    description = read_versioned(folder / DESCRIPTION, MODEL_FORMAT)
+def build_model(description: dict[str, Any]) -> Trunk | Pmam:
+    """The architecture alone, for weights to be loaded into."""
     settings = ModelSettings.model_validate(description["settings"])
     backbone = BACKBONES[settings.backbone.name](**settings.backbone.options)
     trunk = Trunk(settings, description["clip_seconds"], backbone)
-    model = trunk if description["architecture"] == "trunk" else Pmam(trunk, description["classes"])
+    return trunk if description["architecture"] == "trunk" else Pmam(trunk, description["classes"])
+
+
+def save_model(model: Trunk | Pmam, folder: Path) -> None:
+    save_weights(model, folder / WEIGHTS)
+    write_json(folder / DESCRIPTION, describe_model(model))
+
+
+def _load(folder: Path) -> Trunk | Pmam:
+    model = build_model(read_versioned(folder / DESCRIPTION, MODEL_FORMAT))
     load_weights(model, folder / WEIGHTS)
     return model
 

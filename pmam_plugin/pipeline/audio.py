@@ -12,11 +12,13 @@ from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.cache import CachedAudio, cached_audio, default_cache_dir
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.corpus import Corpus
+from pmam_plugin.data.embeddings import StoredEmbeddings
 from pmam_plugin.data.sources import TRAINING_SPLITS
-from pmam_plugin.errors import some_of
+from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.files import fingerprint
 from pmam_plugin.inference import Detector
+from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.training.cluster import Cluster
 
 log = logging.getLogger(__name__)
@@ -27,16 +29,23 @@ class LoadedCorpus:
     corpus: Corpus
     audio: dict[Path, CachedAudio]
     cluster: Cluster
+    stored: StoredEmbeddings | None
 
     @classmethod
-    def convert(cls, corpus: Corpus, rate: int, cluster: Cluster) -> "LoadedCorpus":
+    def convert(cls, corpus: Corpus, backbone: Backbone, cluster: Cluster, embeddings: Path | None) -> "LoadedCorpus":
         """Decodes every file that is not in the cache yet, so that a bad one is found before training."""
+        if backbone.reads_files and not embeddings:
+            raise InputError("This model reads stored embeddings. Name their folder with embeddings=FOLDER.")
+        stored = StoredEmbeddings(embeddings, corpus, backbone.width) if embeddings and backbone.reads_files else None
+        rate = backbone.front_end.sample_rate
         cache = cluster.settings.cache_dir or default_cache_dir()
         paths = cluster.share_of(sorted({r.path for split in corpus.splits.values() for r in split.recordings}))
         with ThreadPoolExecutor(4) as pool:
             converted = pool.map(lambda path: cached_audio(path, rate, cache), paths)
             own = dict(zip(paths, cluster.progress(converted, "converting audio", total=len(paths)), strict=True))
-        loaded = cls(corpus, {path: audio for part in cluster.gather(own) for path, audio in part.items()}, cluster)
+        loaded = cls(
+            corpus, {path: audio for part in cluster.gather(own) for path, audio in part.items()}, cluster, stored
+        )
         loaded._warn_of_copies()
         return loaded
 
@@ -45,7 +54,8 @@ class LoadedCorpus:
 
     def audio_fingerprint(self, splits: Iterable[str]) -> str:
         recordings = {name: self.corpus.splits[name].recordings for name in self.present(splits)}
-        return fingerprint({name: [self.audio[r.path].digest for r in found] for name, found in recordings.items()})
+        digests = {name: [self.audio[r.path].digest for r in found] for name, found in recordings.items()}
+        return fingerprint(digests, self.stored and [self.stored.stamp(name) for name in recordings])
 
     def labelled_fingerprint(self, splits: Sequence[str]) -> str:
         labels = [
@@ -68,7 +78,8 @@ class LoadedCorpus:
         detector.precision, detector.batch_size = self.cluster.precision, self.cluster.settings.inference_batch
         recordings = self.cluster.share_of(self.corpus.splits[split].recordings)
         streams = (self.audio[r.path].blocks() for r in self.cluster.progress(recordings, f"scoring {split}"))
-        own = dict(zip((r.id for r in recordings), detector.score_streams(streams), strict=True))
+        embeddings = map(self.stored.read, (r.path for r in recordings)) if self.stored else None
+        own = dict(zip((r.id for r in recordings), detector.score_streams(streams, embeddings), strict=True))
         return dict(sorted(pair for part in self.cluster.gather(own) for pair in part.items()))
 
     def _warn_of_copies(self) -> None:

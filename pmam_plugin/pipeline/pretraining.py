@@ -109,7 +109,7 @@ class Pretraining:
         encode = trunk.encoder.backbone_frames if number == 1 else trunk.encoder
         for batch in self.data.batches(self.clips, positions, label):
             with autocast(self.cluster.precision, self.cluster.device):
-                frames = encode(trunk.backbone.front_end(batch.audio))
+                frames = encode(trunk.backbone.front_end(batch.audio), batch.embeddings)
             yield frames.float(), batch.valid
 
     def _sample_frames(self, trunk: Trunk, number: int) -> Tensor:

@@ -30,7 +30,7 @@ from pmam_plugin.training.losses import OBJECTIVES
 log = logging.getLogger(__name__)
 
 
-def run(config: Config, data_file: str | Path, out: str | Path) -> Facts:
+def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only: bool = False) -> Facts:
     """Train and score in the folder `out`, and return what its results.json holds."""
     cluster = Cluster(config.runtime)
     corpus = cluster.on_main(lambda: load_corpus(Path(data_file), config.classes))
@@ -42,25 +42,29 @@ def run(config: Config, data_file: str | Path, out: str | Path) -> Facts:
     with folder.claimed():
         cluster.on_main(lambda: _write_config(config, folder.path / "config.yaml"))
         trunk = _initial_trunk(folder, config, corpus)
-        grid = load_trunk(trunk.folder / TRUNK).grid
-        data = LoadedCorpus.convert(corpus, grid.sample_rate, cluster)
-        clips = Clips(corpus, data.audio, grid)
+        data, clips = _load_audio(config, corpus, trunk, cluster)
         if not config.start_from:
             trunk = Pretraining(folder, config, data, clips)(trunk)
         outputs: dict[str, Path] = {TRUNK: trunk.folder / TRUNK}
         results: Facts = {}
-        if _labelled_splits(corpus):
+        if _labelled_splits(corpus) and not pretrain_only:
             model = finetune(folder, config, data, clips, trunk)
             detector = tune_detector(folder, config, data, model)
             outputs[MODEL] = detector.folder / MODEL
             if data.present(TEST_SPLITS):
-                tests = score_tests(folder, data, detector)
+                tests = score_tests(folder, data, detector, model.facts["model"])
                 outputs[SCORES], results = tests.folder / SCORES, tests.facts
-            results |= {"validation": detector.facts, "selected": model.facts}
+            results |= {**detector.facts, "selected": model.facts}
         results |= provenance(folder, corpus)
         results["config"] = config.model_dump(mode="json")
         folder.publish(outputs, results)
     return results
+
+
+def _load_audio(config: Config, corpus: Corpus, initial: Stage, cluster: Cluster) -> tuple[LoadedCorpus, Clips]:
+    trunk = load_trunk(initial.folder / TRUNK)
+    data = LoadedCorpus.convert(corpus, trunk.backbone, cluster, config.embeddings)
+    return data, Clips(corpus, data.audio, trunk.grid, data.stored)
 
 
 def _labelled_splits(corpus: Corpus) -> list[str]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pmam_plugin.config import Config
+from pmam_plugin.data import maestro
 from pmam_plugin.data.corpus import load_corpus
 from pmam_plugin.files import content_fingerprint
 from pmam_plugin.inference.detector import Detector, model_folder
@@ -17,11 +18,13 @@ def score_saved(model: Path, config: Config, data_file: Path, out: Path, *, eval
     """Score the test splits, or the unlabelled evaluation set. Of `config`, only how to run matters."""
     cluster = Cluster(config.runtime)
     detector = Detector.load(model, cluster.device)
-    splits = ("eval",) if evaluation else TEST_SPLITS
+    splits = (
+        ("eval",) if evaluation else TEST_SPLITS if set(maestro.SCORED_CLASSES) <= set(detector.classes) else ("test",)
+    )
     corpus = cluster.on_main(lambda: load_corpus(data_file, detector.classes, splits)).limited(config.max_clips)
     folder = RunFolder(out, cluster, config.seed)
     with folder.claimed():
-        data = LoadedCorpus.convert(corpus, detector.sample_rate, cluster)
+        data = LoadedCorpus.convert(corpus, detector.model.trunk.backbone, cluster, config.embeddings)
         inputs = {
             "model": content_fingerprint(model_folder(model)),
             "data": data.labelled_fingerprint(splits),

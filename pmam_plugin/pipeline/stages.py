@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import fingerprint, read_versioned, replacing, write_json
+from pmam_plugin.pipeline.energy import EMISSIONS, collect_emissions, tracking_energy
 from pmam_plugin.training.cluster import Cluster
 from pmam_plugin.training.loop import CHECKPOINT
 
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 RUN_FORMAT = 1
 RECORD = "stage.json"
-OUTPUTS = ("model", "trunk", "scores", "results.json")
+OUTPUTS = ("model", "trunk", "scores", "codecarbon", "results.json")
 Facts = dict[str, Any]
 
 
@@ -85,8 +86,10 @@ class RunFolder:
         self.cluster.on_main(lambda: partial.mkdir(exist_ok=True))
         torch.manual_seed(int(fingerprint(self.seed, name), 16))
         started = time.monotonic()
-        facts = work(partial) or {}
-        self.cluster.gather(None)
+        country = self.cluster.settings.energy_country if self.cluster.is_main else None
+        with tracking_energy(country, name, partial):
+            facts = work(partial) or {}
+            self.cluster.gather(None)
         seconds = time.monotonic() - started
 
         def finish() -> None:
@@ -109,6 +112,8 @@ class RunFolder:
                         shutil.copytree(folders[name], draft)
                 elif (self.path / name).is_dir():
                     shutil.rmtree(self.path / name)
+            if any((stage.folder / EMISSIONS).exists() for stage in self.finished):
+                collect_emissions([(stage.name, stage.folder) for stage in self.finished], self.path / "codecarbon")
             write_json(self.path / "results.json", {**results, "format": RUN_FORMAT})
 
         self.cluster.on_main(copy)

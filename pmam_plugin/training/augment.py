@@ -8,6 +8,7 @@ from torch import Tensor
 from pmam_plugin.config.settings import AugmentSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.frames import FrameGrid
+from pmam_plugin.models.pooling import resample_time
 
 
 class Augmenter:
@@ -18,6 +19,7 @@ class Augmenter:
 
     def rearrange(self, mel: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
         settings = self.settings
+        batch = batch.map_sequences(lambda sequence: resample_time(sequence, self.grid.frames))
         if settings.shift:
             frames = torch.randn(len(mel), device=mel.device) * self.grid.frames_in(settings.shift)
             mel, batch = shift(mel, batch, frames.round().long())
@@ -43,8 +45,7 @@ def shift(mel: Tensor, batch: Batch, frames: Tensor) -> tuple[Tensor, Batch]:
     def roll(sequence: Tensor) -> Tensor:
         return sequence.unflatten(1, (length, -1))[rows, source].flatten(1, 2)
 
-    pseudo = None if batch.pseudo is None else roll(batch.pseudo)
-    return roll(mel), batch._replace(valid=roll(batch.valid), strong=roll(batch.strong), pseudo=pseudo)
+    return roll(mel), batch.map_sequences(roll)._replace(valid=roll(batch.valid))
 
 
 def draw_partners(batch: Batch) -> Tensor:
@@ -61,11 +62,8 @@ def mixup(mel: Tensor, batch: Batch, partners: Tensor, ratio: float) -> tuple[Te
     def blend(values: Tensor) -> Tensor:
         return values[partners].lerp(values, ratio)
 
-    return blend(mel), batch._replace(
-        valid=batch.valid | batch.valid[partners],
-        strong=blend(batch.strong),
-        weak=blend(batch.weak),
-        pseudo=None if batch.pseudo is None else blend(batch.pseudo),
+    return blend(mel), batch.map_sequences(blend)._replace(
+        valid=batch.valid | batch.valid[partners], weak=blend(batch.weak)
     )
 
 

@@ -80,4 +80,13 @@ class Cluster:
         return outcome[0]
 
     def progress(self, items: Iterable[Item] | None, label: str, **options: Any) -> Any:
-        return tqdm(items, label, disable=not self.is_main, leave=False, mininterval=1, dynamic_ncols=True, **options)
+        return tqdm(
+            items,
+            label,
+            disable=not self.is_main,
+            position=0,
+            leave=False,
+            mininterval=1,
+            dynamic_ncols=True,
+            **options,
+        )

@@ -18,8 +18,10 @@ from pmam_plugin.training.losses import OBJECTIVES, cross_entropy, shares, simil
 from pmam_plugin.training.phase import Phase, RateGroups
 
 
-def add_lora(backbone: Backbone, settings: LoraSettings) -> Callable[[], object]:
+def add_lora(backbone: Backbone, settings: LoraSettings | None) -> Callable[[], object]:
     """Freeze the backbone and adapt the linear layers of its last blocks. Returns what merges the adapters in."""
+    if settings is None:
+        return lambda: None
     backbone.requires_grad_(False).eval()
     blocks = backbone.layer_groups()[::-1][: settings.blocks]
     adapted = {module for block in blocks for module in block.modules() if isinstance(module, nn.Linear)}
@@ -68,7 +70,7 @@ class MaskedPrediction(Phase):
         frame_weights, clip_weight = shares(masked), 1 / len(mel)
         for rows in parts:
             valid, pseudo, scored = batch.valid[rows], batch.pseudo[rows], masked[rows]
-            latent, summary = self.trunk.encode(mel[rows], valid)
+            latent, summary = self.trunk.encode(mel[rows], valid, batch.embeddings_of(rows))
             predictions = self.predictor(self.trunk.context(self.mask(latent, scored, valid), valid)[scored])
             with full_precision(mel):
                 by_frame = self.objective(

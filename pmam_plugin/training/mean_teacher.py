@@ -72,8 +72,10 @@ class MeanTeacher(Phase):
             target = None
             if agreement:
                 with torch.no_grad():
-                    target = self.teacher(teacher_mel[rows], batch.valid[rows], as_teacher=True)
-            output = self.student(student_mel[rows], batch.valid[rows])
+                    target = self.teacher(
+                        teacher_mel[rows], batch.valid[rows], batch.embeddings_of(rows), as_teacher=True
+                    )
+            output = self.student(student_mel[rows], batch.valid[rows], batch.embeddings_of(rows))
             terms = {
                 "strong": weighted_sum(cross_entropy(output.frames, batch.strong[rows]), strong_weights[rows]),
                 "weak": weighted_sum(cross_entropy(output.clip, batch.weak[rows]), weak_weights[rows]),

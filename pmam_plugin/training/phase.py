@@ -19,6 +19,17 @@ from pmam_plugin.training.schedules import rate_factor
 RateGroups = Iterable[tuple[Iterable[nn.Parameter], float]]
 
 
+def adamw(rate_groups: RateGroups, weight_decay: float, *, fused: bool = True) -> torch.optim.AdamW:
+    """A parameter takes the first rate that names it, as `peak_lr`. Frozen ones are skipped."""
+    groups: list[dict[str, Any]] = []
+    taken: set[nn.Parameter] = set()
+    for parameters, rate in rate_groups:
+        if fresh := [parameter for parameter in parameters if parameter.requires_grad and parameter not in taken]:
+            groups.append({"params": fresh, "lr": rate, "peak_lr": rate})
+            taken.update(fresh)
+    return torch.optim.AdamW(groups, weight_decay=weight_decay, fused=fused)
+
+
 class Phase(lightning.LightningModule):
     """One stretch of training. Everything random in a step follows from the seed, the step and the rank."""
 
@@ -30,7 +41,7 @@ class Phase(lightning.LightningModule):
         self.automatic_optimization = False
 
     def rate_groups(self) -> RateGroups:
-        """Parameters with their peak rates. A parameter takes the first rate that names it; frozen ones are skipped."""
+        """Parameters with their peak rates."""
         raise NotImplementedError
 
     def losses(self, batch: Batch, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
@@ -42,13 +53,7 @@ class Phase(lightning.LightningModule):
         return self.global_step / self.steps_per_epoch
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        groups: list[dict[str, Any]] = []
-        taken: set[nn.Parameter] = set()
-        for parameters, rate in self.rate_groups():
-            if fresh := [parameter for parameter in parameters if parameter.requires_grad and parameter not in taken]:
-                groups.append({"params": fresh, "lr": rate, "peak_lr": rate})
-                taken.update(fresh)
-        return torch.optim.AdamW(groups, weight_decay=self.settings.weight_decay, fused=True)
+        return adamw(self.rate_groups(), self.settings.weight_decay)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         steps = range(self.global_step, self.global_step + self.steps_per_epoch)

@@ -4,15 +4,19 @@ import inspect
 
 from pmam_plugin.config.settings import BackboneSettings
 from pmam_plugin.errors import InputError, suggestion
+from pmam_plugin.models.backbones.ast import Ast
 from pmam_plugin.models.backbones.base import Backbone
 from pmam_plugin.models.backbones.passt import Passt
+from pmam_plugin.models.backbones.stored import Stored
 from pmam_plugin.models.backbones.tiny import Tiny
 from pmam_plugin.models.backbones.whisper import Whisper
 from pmam_plugin.registry import Registry
 
 __all__ = ["BACKBONES", "Backbone", "load_backbone"]
 
-BACKBONES: Registry[type[Backbone]] = Registry("backbones", passt=Passt, whisper=Whisper, tiny=Tiny)
+BACKBONES: Registry[type[Backbone]] = Registry(
+    "backbones", passt=Passt, whisper=Whisper, ast=Ast, stored=Stored, tiny=Tiny
+)
 
 
 def load_backbone(settings: BackboneSettings) -> Backbone:

@@ -20,6 +20,7 @@ class Backbone(nn.Module):
     width: int
     frequency_patches = 1
     max_seconds = float("inf")
+    reads_files = False  # true if its output comes with the batch, from the baseline's embedding files
 
     def __init__(self, **options: Any) -> None:
         super().__init__()

@@ -1,0 +1,1 @@
+"""The only code that knows DESED_task: what the patches call, and what applies them."""

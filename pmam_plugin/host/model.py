@@ -1,0 +1,43 @@
+"""PMAM in the shape that the stock trainer expects."""
+
+import torch
+from torch import Tensor, nn
+
+from pmam_plugin.config.settings import DecodeSettings
+from pmam_plugin.hardware import autocast, choose_precision
+from pmam_plugin.inference.detector import decode
+from pmam_plugin.models.pmam import Pmam
+from pmam_plugin.models.pooling import linear_softmax
+
+
+class StockMel(nn.Module):
+    """Our front end, with time last."""
+
+    def __init__(self, model: Pmam) -> None:
+        super().__init__()
+        self.front_end = model.trunk.backbone.front_end
+
+    def forward(self, audio: Tensor) -> Tensor:
+        return self.front_end(audio).mT.contiguous()
+
+
+class StockModel(nn.Module):
+    """`mel[B,bands,M]` to probabilities `[B,C,T]` and `[B,C]`. In eval mode the frames are decoded as a Detector's."""
+
+    def __init__(self, model: Pmam, decoding: DecodeSettings, precision: str = "auto") -> None:
+        super().__init__()
+        self.model, self.decoding, self.precision = model, decoding, precision
+
+    def forward(
+        self, mel: Tensor, embeddings: Tensor | None = None, classes_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        valid = torch.ones(len(mel), self.model.trunk.grid.frames, dtype=torch.bool, device=mel.device)
+        stored = None if embeddings is None else embeddings.mT
+        precision = choose_precision(self.precision, mel.device)
+        with autocast("fp32" if precision == "fp16" else precision, mel.device):  # the recipe scales no gradients
+            logits = self.model.frame_logits(mel.mT, valid, stored, local_windows=not self.training)
+        frames = logits.sigmoid() if self.training else decode(logits, valid, self.decoding)
+        clip = linear_softmax(logits.sigmoid(), valid).clamp(max=1)
+        if classes_mask is not None:
+            frames, clip = frames * classes_mask[:, None], clip * classes_mask
+        return frames.mT, clip

@@ -1,0 +1,83 @@
+"""What the stock mean teacher needs in order to train PMAM. Its losses, EMA, ramps and scoring stay its own."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pmam_plugin.config import Config
+from pmam_plugin.config.settings import PostprocessorSettings
+from pmam_plugin.data import maestro
+from pmam_plugin.evaluation.postprocess import Filter
+from pmam_plugin.evaluation.tuning import untuned_filters
+from pmam_plugin.files import replacing
+from pmam_plugin.host.model import StockMel
+from pmam_plugin.inference.detector import Detector, Postprocessing
+from pmam_plugin.training.mean_teacher import choose_trainable
+from pmam_plugin.training.phase import adamw
+
+EXPORT_FOLDER = "pmam_model"
+
+
+def pmam_trainer(stock_class: Any, config: Config) -> Any:
+    """A subclass of the recipe's `SEDTask4`."""
+    settings = config.finetune
+
+    class PmamTask(stock_class):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            model = self.sed_student.model
+            self.mel_spec = StockMel(model)
+            if self.scheduler is not None:
+                self.opt = adamw(choose_trainable(model, settings, "full"), settings.full.weight_decay, fused=False)
+                self.scheduler["scheduler"].optimizer = self.opt
+
+        def on_train_batch_start(self, *_: Any) -> None:
+            """Set here, as Lightning resets the modes after validation and the stock scheduler the rates."""
+            head_only = self.current_epoch < min(settings.head.epochs, self.trainer.max_epochs // 2)
+            for network in (self.sed_student, self.sed_teacher):
+                # The stock EMA skips buffers, so the teacher must gather its own statistics as the student does.
+                choose_trainable(network.train().model, settings, "head" if head_only else "full")
+            self.sed_teacher.requires_grad_(False)
+            factor = float(self.scheduler["scheduler"]._get_scaling_factor())
+            for group in self.opt.param_groups:
+                group["lr"] = settings.head.rate if head_only else group["peak_lr"] * factor
+
+        def detect(self, mel: Tensor, model: Any, embeddings: Tensor | None = None, **masks: Tensor) -> Any:
+            return model(mel, embeddings, **masks)
+
+        def _unpack_batch(self, batch: list[Any]) -> list[Any]:
+            return batch if self.sed_student.model.trunk.backbone.reads_files else [*batch[:-1], None, batch[-1]]
+
+        def apply_mixup(self, mel: Tensor, embeddings: Tensor | None, labels: Tensor, *rows: int) -> Any:
+            """The stock method draws other pairs for the embeddings than for the mel, so they go through as one."""
+            if embeddings is None:
+                return super().apply_mixup(mel, None, labels, *rows)
+            joined, _, labels = super().apply_mixup(
+                torch.cat([mel.flatten(1), embeddings.flatten(1)], 1), None, labels, *rows
+            )
+            size = mel[0].numel()
+            return joined[:, :size].reshape_as(mel), joined[:, size:].reshape_as(embeddings), labels
+
+        def on_test_start(self) -> None:
+            super().on_test_start()
+            folder = Path(self.exp_dir) / EXPORT_FOLDER
+            with replacing(folder) as draft:
+                export(self.sed_teacher, self.hparams["net"]["median_filter"]).save(draft)
+            print(f"The teacher is saved as a pmam_plugin model in {folder}")
+
+    return PmamTask
+
+
+def export(network: Any, median_frames: list[int]) -> Detector:
+    """With the recipe's median filters, and cSEBB at its defaults."""
+    classes, grid = network.model.classes, network.model.trunk.grid
+    medians = {
+        name: Filter("median", {"length": frames * grid.hop / grid.sample_rate})
+        for name, frames in zip(classes, median_frames, strict=True)
+    }
+    boxes = untuned_filters("sebb", PostprocessorSettings(), classes, maestro.CLASSES)
+    thresholds = dict.fromkeys(classes, 0.5)
+    postprocessing = {"median": Postprocessing(medians, thresholds), "sebb": Postprocessing(boxes, thresholds)}
+    return Detector(network.model, network.decoding, postprocessing)

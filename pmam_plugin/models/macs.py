@@ -1,0 +1,22 @@
+"""The challenge's measure of a model's cost."""
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from pmam_plugin.models.pmam import Pmam
+
+
+@torch.no_grad()
+def count_macs(model: Pmam) -> int:
+    """Multiply-accumulates in matrix products and convolutions, attention included, for 10 s of audio."""
+    grid, backbone, device = model.trunk.grid, model.trunk.backbone, next(model.parameters()).device
+    audio, valid = (
+        torch.zeros(1, grid.samples, device=device),
+        torch.ones(1, grid.frames, dtype=torch.bool, device=device),
+    )
+    embeddings = torch.zeros(1, grid.frames, backbone.width, device=device) if backbone.reads_files else None
+    # The counter cannot see into every fused kernel.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        model.eval().detect(audio, valid, embeddings)
+    return round(counter.get_total_flops() / 2 * 10 * grid.sample_rate / grid.samples)
