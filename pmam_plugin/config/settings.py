@@ -46,6 +46,7 @@ class ContextSettings(Settings):
     blocks: PositiveInt = 3
     heads: PositiveInt = 12
     mlp_ratio: PositiveFloat = 1.0
+    convolution_frames: NonNegativeInt = 0  # a residual convolution this long comes before the blocks
 
 
 class LocalWindowSettings(Settings):
@@ -63,6 +64,7 @@ class LocalWindowSettings(Settings):
 class ModelSettings(Settings):
     backbone: BackboneSettings = BackboneSettings()
     feature_norm: Literal["layer", "position"] = "layer"  # `position` removes the corpus mean at each time step
+    feature_dropout: Share = 0.0
     pooling_heads: PositiveInt = 6
     cnn: CnnSettings | None = CnnSettings()
     width: PositiveInt = 384

@@ -72,12 +72,19 @@ class TransformerXl(nn.Module):
 
     def __init__(self, width: int, settings: ContextSettings) -> None:
         super().__init__()
+        self.convolution = (
+            nn.Conv1d(width, width, settings.convolution_frames, padding="same", groups=settings.heads)
+            if settings.convolution_frames
+            else None
+        )
         self.blocks = nn.ModuleList(Block(width, settings) for _ in range(settings.blocks))
         self.norm = nn.LayerNorm(width)
 
     def forward(self, frames: Tensor, valid: Tensor) -> Tensor:
         distances = distance_encoding(frames.shape[1], frames.shape[2], frames.device)
         keys = None if valid.all() else valid
+        if self.convolution is not None:
+            frames = frames + nn.functional.gelu(self.convolution((frames * valid[..., None]).mT)).mT
         for block in self.blocks:
             frames = block(frames, distances, keys)
         return self.norm(frames)

@@ -59,6 +59,7 @@ class Encoder(nn.Module):
             if backbone.frequency_patches > 1
             else nn.Identity()
         )
+        self.dropout = nn.Dropout(settings.feature_dropout)
         self.backbone_projection = nn.Linear(backbone.width, settings.width)
         self.cnn = CNNS[settings.cnn.name](backbone.front_end.bands, settings.cnn) if settings.cnn else None
         if self.cnn is not None:
@@ -81,7 +82,8 @@ class Encoder(nn.Module):
 
     def _project(self, features: Tensor, length: int) -> Tensor:
         # Both steps are linear, so projecting before the upsampling is the same and cheaper.
-        return resample_time(self.backbone_projection(self.frequency_pooling(self.norm(features))), length)
+        pooled = self.frequency_pooling(self.norm(features))
+        return resample_time(self.backbone_projection(self.dropout(pooled)), length)
 
     def _local_average(self, mel: Tensor, window: float, step: float) -> Tensor:
         total, stride = self.grid.frames, mel.shape[1] // self.grid.frames

@@ -2,6 +2,7 @@
 model:
   backbone: {name: whisper, weights: openai/whisper-tiny, options: {layers: 2}}
   feature_norm: position
+  feature_dropout: 0.3
   cnn:
     channels: [8, 32, 64, 64]
     pooling: [[2, 2], [2, 2], [1, 2], [1, 2]]
@@ -9,7 +10,7 @@ model:
     dropout: 0
   width: 128
   frame_length: 0.04
-  context: {blocks: 2, heads: 4, mlp_ratio: 2}
+  context: {blocks: 2, heads: 4, mlp_ratio: 2, convolution_frames: 9}
 pretrain:
   iterations: 1
   epochs: 6
@@ -20,7 +21,7 @@ pretrain:
   prototypes: {sample_frames: 30000, pca: 48}
   mask: {ratio: 0.5, block: 0.2}
   lora: {blocks: 0}
-  augment: &mild {filter_db: 6}
+  augment: &mild {filter_db: 4}
 finetune:
   batch: {strong: 1, synth: 4, weak: 2, unlabeled: 3, maestro: 2}
   head: {epochs: 1, steps_per_epoch: 60, rate: 1.0e-2, consistency: 0}
@@ -37,3 +38,4 @@ finetune:
   tagging_weight: 0
   augment: *mild
   validate_every: 4
+decode: {temperature: 2}
