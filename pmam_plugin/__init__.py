@@ -1,3 +1,12 @@
 """Prototype-based masked audio pretraining (PMAM) for sound event detection."""
 
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    """`from pmam_plugin import Detector`, without every import of the package paying for torch."""
+    if name == "Detector":
+        from pmam_plugin.inference import Detector
+
+        return Detector
+    raise AttributeError(name)

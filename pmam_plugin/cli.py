@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from pmam_plugin.console import metrics_table, reporting, show_results
+from pmam_plugin.console import metrics_table, reporting, show_results, text_table
 from pmam_plugin.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 Data = Annotated[Path, Option(help="A YAML file with the baseline's data: block.")]
+NewFolder = Annotated[Path, Argument(help="A new folder.")]
+Seed = Annotated[int, Option(min=0)]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="For example pretrain.iterations=0.")]
 
 
@@ -30,6 +32,47 @@ def demo(out: Annotated[Path, Argument(help="Gets the corpus and the run.")], ov
 
 
 @app.command()
+def init(
+    folder: Annotated[Path, Argument(help="Recordings, at any depth. Those with no labels become unlabelled audio.")],
+    out: Annotated[Path, Option(help="A new folder, for data.yaml and its tables.")],
+    labels: Annotated[list[Path] | None, Argument(help="Tables, Audacity or Raven files, or folders of them.")] = None,
+    validation: Annotated[float, Option(help="Share of the recordings with timed labels.")] = 0.15,
+    test: Annotated[float, Option(help="Likewise.")] = 0.15,
+    group: Annotated[str | None, Option(help="A regular expression. Paths with the same match stay together.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Write a data.yaml for your own recordings and labels, split by recording."""
+    from pmam_plugin.data.initialising import initialise
+
+    _summarise(initialise(folder, labels or [], out, validation=validation, test=test, group=group, seed=seed))
+
+
+@app.command()
+def synthesize(
+    sound_bank: Annotated[Path, Argument(help="Holds a folder of isolated sounds for each class.")],
+    out: NewFolder,
+    clips: Annotated[int, Option(min=1, help="For training. Validation and test get a fifth as many each.")] = 500,
+    seconds: Annotated[float, Option(min=1, max=600, help="Length of a clip.")] = 10,
+    rate: Annotated[int, Option(min=8000, max=192_000, help="Sample rate.")] = 32_000,
+    backgrounds: Annotated[Path | None, Option(help="Recordings to use in place of noise.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Mix strongly labelled soundscapes from isolated sounds."""
+    from pmam_plugin.data import sound_bank as mixer
+
+    _summarise(
+        mixer.synthesize(sound_bank, out, clips=clips, seconds=seconds, rate=rate, backgrounds=backgrounds, seed=seed)
+    )
+
+
+def _summarise(data: Path) -> None:
+    from pmam_plugin.data.corpus import load_corpus
+    from pmam_plugin.data.summary import describe
+
+    print(f"{describe(load_corpus(data))}\nTrain with --data {data}")
+
+
+@app.command()
 def check(data: Data) -> None:
     """Read every label and decode every audio file, then summarise the splits."""
     from pmam_plugin.data.summary import check_corpus
@@ -39,7 +82,7 @@ def check(data: Data) -> None:
 
 @app.command()
 def run(
-    config: Annotated[str, Option(help="A preset (pmam, pmam_released, small) or a YAML file.")],
+    config: Annotated[str, Option(help="A preset, such as pmam, small or baseline, or a YAML file.")],
     data: Data,
     out: Annotated[Path, Option(help="The run's folder. The same command continues where it stopped.")],
     overrides: Overrides = None,
@@ -52,6 +95,95 @@ def run(
     from pmam_plugin import pipeline
 
     show_results(pipeline.run(settings, data, out), out)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A run, or a model's folder.")],
+    audio: Annotated[list[Path], Argument(help="Files or folders.")],
+    out: Annotated[Path, Option(help="A new folder.")],
+    method: Annotated[str | None, Option(help="median or sebb; by default the one that validated best.")] = None,
+    plot: Annotated[bool, Option("--plot", help="Also draw each recording with its events.")] = False,
+    device: Annotated[str | None, Option(help="Such as cpu or cuda:1; by default a GPU, if there is one.")] = None,
+    precision: Annotated[str, Option(help="auto, fp32, bf16 or fp16.")] = "auto",
+) -> None:
+    """Detect events in recordings of any length: a DESED table, frame scores, and Audacity and Raven labels."""
+    from pmam_plugin import prediction
+    from pmam_plugin.hardware import reuse_freed_memory
+    from pmam_plugin.inference import Detector
+
+    reuse_freed_memory()
+    formats = ["audacity", "raven", *(["plots"] if plot else [])]
+    faults = prediction.predict(Detector.load(model, device, precision), audio, out, method=method, formats=formats)
+    print(f"Events are in {out / 'events.tsv'}")
+    if faults:
+        raise InputError(f"{len(faults)} of the files could not be read. They are listed in {out / 'failed.tsv'}.")
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[Path], Argument(help="Runs, or the stock baseline's version_N or score folders.")],
+    out: Annotated[Path, Option(help="The page. A .csv and a .tex file go beside it.")],
+    reference: Annotated[Path | None, Option(help="Strong labels, if none of them is a run.")] = None,
+    durations: Annotated[Path | None, Option(help="Clip durations for --reference.")] = None,
+    dcase: Annotated[bool, Option("--dcase", help="Leave out clips without events, as the challenge does.")] = False,
+) -> None:
+    """Compare systems on the same test clips, with seeds grouped and intervals for the differences."""
+    from pmam_plugin.report import comparison
+
+    tables = comparison.compare(runs, out, reference, durations, dcase=dcase)
+    print(*(text_table(table) for table in tables if len(table) > 1), f"The page is {out}", sep="\n\n")
+
+
+@app.command()
+def ensemble(
+    models: Annotated[list[Path], Argument(help="Runs or models' folders, with the same classes.")],
+    data: Data,
+    out: Annotated[Path, Option(help="A run's folder, whose model is the ensemble.")],
+    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as runtime.gpus=0.")] = None,
+) -> None:
+    """Average several models, then tune and score them as one."""
+    from pmam_plugin import pipeline
+    from pmam_plugin.config import load_config
+
+    config = load_config("pmam", ["postprocess.median.fixed={}", *(settings or [])])
+    show_results(pipeline.ensemble(models, config, data, out), out)
+
+
+@app.command()
+def embed(
+    data: Data,
+    out: Annotated[Path, Option(help="Gets one HDF5 file for each split.")],
+    backbone: Annotated[str, Option(help="beats, passt, ast, whisper, or one from another package.")] = "beats",
+    weights: Annotated[str | None, Option(help="A file, a folder or a hub name.")] = None,
+    evaluation: Annotated[bool, Option("--eval", help="The evaluation set, instead of the other splits.")] = False,
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as runtime.gpus=2.")] = None,
+) -> None:
+    """Write a backbone's frame embeddings in the baseline's HDF5 format."""
+    from pmam_plugin import pipeline
+    from pmam_plugin.config import load_config
+
+    chosen = json.dumps({"name": backbone, "weights": weights})
+    config = load_config("pmam", [f"model.backbone={chosen}", *(overrides or [])])
+    written = pipeline.embed(config.model.backbone, data, out, config.runtime, evaluation=evaluation)
+    print(f"{len(written)} files are in {out}. Train on them with embeddings={out}")
+
+
+@app.command()
+def convert(
+    checkpoint: Annotated[Path, Argument(help="A .ckpt file of the stock 2024 baseline.")],
+    out: NewFolder,
+    model: Annotated[str, Option(help="teacher or student.")] = "teacher",
+    beats: Annotated[Path | None, Option(help="BEATs' checkpoint. With it, the model takes any audio.")] = None,
+) -> None:
+    """Turn a checkpoint of the stock baseline into one of our models."""
+    from pmam_plugin.files import replacing, require_empty
+    from pmam_plugin.host.checkpoint import load_stock_checkpoint
+
+    require_empty(out)
+    with replacing(out.resolve()) as draft:
+        load_stock_checkpoint(checkpoint, model, beats).save(draft)
+    print(f"The model is in {out}")
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,21 +30,28 @@ def reporting() -> Iterator[None]:
     except (PmamError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(1) from error
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
     finally:
         logger.removeHandler(handler)
         logger.propagate = True
 
 
+def text_table(rows: Sequence[Sequence[str]]) -> str:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        name.ljust(first) + "".join(cell.rjust(width + 3) for cell, width in zip(cells, widths, strict=True))
+        for name, *cells in rows
+    )
+
+
 def metrics_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     columns = [name for name in HEADLINES if any(name in metrics for metrics in rows.values())]
-    width = max(map(len, rows))
-    lines = [" " * width + "".join(f"{name:>{len(name) + 3}}" for name in columns) + "   clips"]
+    lines = [["", *columns, "clips"]]
     for label, metrics in rows.items():
-        cells = (f"{f'{metrics[name]:.4f}' if name in metrics else '-':>{len(name) + 3}}" for name in columns)
-        lines.append(
-            f"{label:<{width}}{''.join(cells)}   {metrics['coverage']['scored']} of {metrics['coverage']['listed']}"
-        )
-    return "\n".join(lines)
+        cells = (f"{metrics[name]:.4f}" if name in metrics else "-" for name in columns)
+        lines.append([label, *cells, "{scored} of {listed}".format_map(metrics["coverage"])])
+    return text_table(lines)
 
 
 def show_results(results: Mapping[str, Any], folder: object) -> None:

@@ -11,9 +11,14 @@ from typing import Any
 
 from pmam_plugin.errors import InputError
 
+MAX_TEXT_BYTES = 256 << 20
+RUN_FORMAT, RESULTS = 1, "results.json"
+
 
 def read_text(path: Path) -> str:
     try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path}: larger than {MAX_TEXT_BYTES >> 20} MB, the limit for tables and settings.")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
@@ -21,18 +26,25 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: not UTF-8 text. Save it again as UTF-8.") from error
 
 
+@contextmanager
+def describing(path: Path) -> Iterator[None]:
+    """Blame one of our JSON files for what goes wrong while it is interpreted."""
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: damaged, or not written by pmam_plugin ({error!r:.300})") from error
+
+
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """One of our JSON files, whose `format` this release must know."""
-    try:
+    with describing(path):
         content: dict[str, Any] = json.loads(read_text(path))
         if content["format"] > newest:
             raise InputError(f"{path}: format {content['format']} needs a newer pmam_plugin; this one reads {newest}.")
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: damaged, or not written by pmam_plugin ({error})") from error
     return content
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -51,8 +63,8 @@ def replacing(path: Path) -> Iterator[Path]:
             path.rename(outdated)
         draft.replace(path)
     finally:
-        _remove(draft)
-        _remove(outdated)
+        remove(draft)
+        remove(outdated)
 
 
 def require_empty(folder: Path) -> None:
@@ -60,9 +72,19 @@ def require_empty(folder: Path) -> None:
         raise InputError(f"{folder}: already holds something. Choose a new or empty folder.")
 
 
-def write_json(path: Path, content: object) -> None:
+def claim_empty(folder: Path, first: str) -> None:
+    """Create the subfolder `first`, which only one of several processes can do."""
+    require_empty(folder)
+    (folder / first).mkdir(parents=True)
+
+
+def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
-        draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        draft.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 def fingerprint(*parts: object) -> str:
@@ -71,8 +93,8 @@ def fingerprint(*parts: object) -> str:
 
 
 def content_fingerprint(path: Path) -> str:
-    """A digest of a file, or of the files directly inside a folder."""
+    """A digest of a file, or of the files inside a folder."""
     if path.is_dir():
-        return fingerprint([content_fingerprint(file) for file in sorted(path.iterdir()) if file.is_file()])
+        return fingerprint([content_fingerprint(file) for file in sorted(path.iterdir()) if file.name[0] != "."])
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

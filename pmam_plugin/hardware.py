@@ -6,13 +6,23 @@ from contextlib import AbstractContextManager
 
 import torch
 
+from pmam_plugin.errors import InputError
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+
+
+def choose_device(wanted: str | torch.device | None = None) -> torch.device:
+    """By default a GPU, if there is one."""
+    try:
+        return torch.empty(0, device=wanted or ("cuda" if torch.cuda.is_available() else "cpu")).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"The device '{wanted}' cannot be used: {str(error).splitlines()[0]}") from error
 
 
 def choose_precision(wanted: str, device: torch.device) -> str:
     """Resolve `auto` to the fastest precision that the device has natively."""
+    if wanted not in PRECISIONS:
+        raise InputError(f"The precision is one of {', '.join(PRECISIONS)}, not '{wanted}'.")
     if wanted != "auto":
         return wanted
     if device.type == "cuda":

@@ -1,3 +1,5 @@
+import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,18 +8,24 @@ import soundfile
 import torch
 import yaml
 
-from pmam_plugin import pipeline
+from pmam_plugin import Detector, cli, pipeline
 from pmam_plugin.config import load_config
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.demo import make_corpus
-from pmam_plugin.models.pmam import Pmam, Trunk
+from pmam_plugin.models.building import add_heads, build_trunk
 
 ROOT = Path(__file__).parent.parent
+BEATS_CONFIG = {
+    "input_patch_size": 16, "embed_dim": 24, "encoder_embed_dim": 32, "encoder_ffn_embed_dim": 48, "encoder_layers": 2,
+    "encoder_attention_heads": 2, "deep_norm": True, "relative_position_embedding": True, "gru_rel_pos": True,
+    "max_distance": 800,
+}  # fmt: skip
 QUICK = [
     "pretrain={epochs: 2, steps_per_epoch: 2, batch_size: 4, prototypes: {count: 4, sample_frames: 500, pca: 8}}",
     "finetune={head: {epochs: 1, steps_per_epoch: 2}, full: {epochs: 3, steps_per_epoch: 2}, validate_every: 1}",
     "finetune.batch={strong: 2, synth: 1, weak: 2, unlabeled: 2, maestro: 2}",
     "postprocess.sebb.tune=false",
+    "report=false",
     "runtime={gpus: 0, precision: fp32}",
 ]
 
@@ -26,8 +34,25 @@ def quick_config(*overrides):
     return load_config("demo", [*QUICK, *overrides])
 
 
+def quick_crnn(preset, *overrides):
+    """A preset's own network and losses, narrow and on the tiny backbone."""
+    cnn = "model.cnn={channels: [4, 4, 8], pooling: [[2, 4], [2, 4], [1, 8]]}"
+    shape = ["model={backbone: {name: tiny}, recurrent_width: 8}", *([cnn] if preset != "bigru" else [])]
+    return load_config(
+        preset, [*QUICK, *shape, "finetune={head: {epochs: 0}, full: {epochs: 2, warmup_epochs: 0}}", *overrides]
+    )
+
+
+def results_of(run):
+    return json.loads((run / "results.json").read_text())
+
+
+def noise(seconds, rate=16_000):
+    return np.random.default_rng(0).uniform(-0.3, 0.3, round(seconds * rate)).astype(np.float32)
+
+
 def tiny_model(*overrides, seconds=2):
-    return Pmam(Trunk(quick_config(*overrides).model, seconds), ["a", "b", "c"])
+    return add_heads(build_trunk(quick_config(*overrides).model, seconds), ["a", "b", "c"])
 
 
 def random_batch(grid, clips=6, classes=3, prototypes=4):
@@ -106,6 +131,48 @@ def passt_file(tmp_path_factory):
     torch.save(get_model("passt_s_swa_p16_128_ap476", pretrained=False).state_dict(), path)
     yield path
     path.unlink()
+
+
+@pytest.fixture
+def pmam(monkeypatch, capsys):
+    def call(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["pmam", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        captured = capsys.readouterr()
+        assert stop.value.code == status, captured.err
+        return captured.out + captured.err
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def detector(finished_run):
+    return Detector.load(finished_run, "cpu", "fp32")
+
+
+@pytest.fixture(scope="session")
+def whisper_folder(tmp_path_factory):
+    import transformers
+
+    sizes = {"d_model": 32, "encoder_layers": 3, "decoder_layers": 1, "encoder_ffn_dim": 48, "decoder_ffn_dim": 8}
+    config = transformers.WhisperConfig(**sizes, encoder_attention_heads=2, decoder_attention_heads=2, init_std=0.2)
+    folder = tmp_path_factory.mktemp("whisper")
+    transformers.WhisperForConditionalGeneration(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def beats_file(tmp_path_factory):
+    """A narrow BEATs with random weights, in the published checkpoint's layout."""
+    from speechbrain.lobes.models import beats
+
+    path = tmp_path_factory.mktemp("beats") / "beats.pt"
+    with pytest.MonkeyPatch.context() as patch:
+        config = beats.BEATsConfig(BEATS_CONFIG)
+        patch.setattr(beats, "BEATsConfig", lambda _: config)
+        torch.save({"cfg": BEATS_CONFIG, "model": beats.BEATs().state_dict()}, path)
+    return path
 
 
 def pytest_runtest_setup(item):

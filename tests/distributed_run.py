@@ -8,12 +8,12 @@ from conftest import quick_config
 
 from pmam_plugin import pipeline
 from pmam_plugin.data.clips import Clips
-from pmam_plugin.inference import Detector
+from pmam_plugin.inference import Scorer
 from pmam_plugin.training.mean_teacher import MeanTeacher
 
 data, out = map(Path, sys.argv[1:3])
 record = {"batches": [], "teachers": [], "windows": 0, "written": []}
-get_batch, end_step, score = Clips.__getitem__, MeanTeacher.on_train_batch_end, Detector.score_windows
+get_batch, end_step, score = Clips.__getitem__, MeanTeacher.on_train_batch_end, Scorer.score_windows
 
 
 def noted_batch(clips, positions):
@@ -26,9 +26,9 @@ def noted_step(phase, *arguments):
     record["teachers"].append(torch.cat([value.flatten() for value in phase.teacher.state_dict().values()]))
 
 
-def noted_windows(detector, windows):
-    record["windows"] += len(windows) * (len(detector.postprocessing) > 0)  # only the test stage's detector is tuned
-    return score(detector, windows)
+def noted_windows(scorer, windows):
+    record["windows"] += len(windows) * any(out.glob("run/stages/test-*.partial"))
+    return score(scorer, windows)
 
 
 def note_writes(event, arguments):
@@ -38,7 +38,7 @@ def note_writes(event, arguments):
         record["written"].append(str(arguments[1]))
 
 
-Clips.__getitem__, MeanTeacher.on_train_batch_end, Detector.score_windows = noted_batch, noted_step, noted_windows
+Clips.__getitem__, MeanTeacher.on_train_batch_end, Scorer.score_windows = noted_batch, noted_step, noted_windows
 sys.addaudithook(note_writes)
 settings = ["runtime={cpu_processes: 2, accumulate: 2}", "model.feature_norm=position", "pretrain.iterations=1"]
 pipeline.run(quick_config(*settings), data, out / "run")

@@ -4,7 +4,7 @@ from conftest import random_batch
 
 from pmam_plugin.config.settings import AugmentSettings
 from pmam_plugin.data.frames import FrameGrid
-from pmam_plugin.training.augment import Augmenter, draw_partners, shift, step_filter, warp_frequency
+from pmam_plugin.training.augment import Augmenter, draw_partners, filter_gains, shift, warp_frequency
 
 GRID = FrameGrid(16_000, 640, 50)
 OFF = {"shift": 0, "mixup": 0, "filter_db": 0, "warp": 0}
@@ -58,7 +58,7 @@ def test_partners_have_the_same_kind_of_labels_for_the_same_classes():
 def test_the_step_filter_has_two_to_four_bands_of_four_bins_or_more():
     counts = set()
     for _ in range(30):
-        for gains in step_filter(torch.zeros(4, 1, 20), AugmentSettings())[:, 0]:
+        for gains in filter_gains(torch.zeros(4, 1, 20), AugmentSettings())[:, 0]:
             _, widths = gains.unique_consecutive(return_counts=True)
             counts.add(len(widths))
             assert widths.min() >= 4
@@ -71,3 +71,24 @@ def test_the_warp_is_monotonic_and_within_its_amount():
     warped = warp_frequency(bins, 0.02)
     assert (warped.diff() > 0).all()
     assert 1.5 < (warped - bins).abs().max() <= 2.001
+
+
+def test_the_linear_filter_is_continuous_with_three_to_five_slopes():
+    settings = AugmentSettings(filter_shape="linear", filter_db=6, filter_bands=(3, 5), filter_min_bins=6)
+    counts = set()
+    for _ in range(30):
+        for gains in filter_gains(torch.zeros(4, 1, 128, dtype=torch.float64), settings)[:, 0]:
+            assert gains.abs().max() <= 6
+            assert gains.diff().abs().max() <= 12 / 6
+            counts.add(int((gains.diff(n=2).abs() > 1e-5).sum()) + 1)
+    assert counts == {3, 4, 5}
+
+
+def test_the_baselines_mixup_blends_amplitudes_and_embeddings_by_one_draw_and_spares_unlabelled_clips():
+    batch = random_batch(GRID)
+    batch = batch._replace(embeddings=batch.strong.clone())
+    settings = OFF | {"mixup": 1, "mixup_beta": (2, 2), "mixup_domain": "amplitude", "mixup_unlabelled": False}
+    decibels, moved = Augmenter(AugmentSettings(**settings), GRID, 1).rearrange(20 * (mel_of(batch) + 1).log10(), batch)
+    torch.testing.assert_close(10 ** (decibels / 20) - 1, mel_of(moved))
+    assert torch.equal(moved.embeddings, moved.strong)
+    assert (moved.strong == batch.strong).all(2).all(1).tolist() == (~batch.has_weak).tolist()

@@ -4,7 +4,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from pmam_plugin.config.settings import BackboneSettings
+from pmam_plugin.config.model import BackboneSettings
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones import load_backbone
 from pmam_plugin.models.front_ends import PasstMel, WhisperMel
@@ -12,15 +12,6 @@ from pmam_plugin.models.front_ends import PasstMel, WhisperMel
 
 def load(name, weights, **options):
     return load_backbone(BackboneSettings(name=name, weights=weights and str(weights), options=options))
-
-
-@pytest.fixture(scope="module")
-def whisper_folder(tmp_path_factory):
-    sizes = {"d_model": 32, "encoder_layers": 3, "decoder_layers": 1, "encoder_ffn_dim": 48, "decoder_ffn_dim": 8}
-    config = transformers.WhisperConfig(**sizes, encoder_attention_heads=2, decoder_attention_heads=2, init_std=0.2)
-    folder = tmp_path_factory.mktemp("whisper")
-    transformers.WhisperForConditionalGeneration(config).save_pretrained(folder)
-    return folder
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -126,3 +117,25 @@ def test_ast_equals_transformers(tmp_path):
         torch.testing.assert_close(
             ours(mel), tokens[:, 2:].view(1, 12, 101, 24).transpose(1, 2)[:, :100], atol=1e-3, rtol=0
         )
+
+
+def test_beats_from_a_checkpoint_gives_speechbrains_features(beats_file):
+    from speechbrain.lobes.models.beats import BEATs
+
+    audio, ours = torch.randn(2, 48_000) * 0.1, load("beats", beats_file).eval()
+    with torch.no_grad():
+        torch.testing.assert_close(
+            ours.embed(audio), BEATs(str(beats_file))(audio, torch.ones(2))[0], atol=1e-3, rtol=0
+        )
+        assert ours(ours.front_end(audio)).shape == (2, 18, 8, 32)
+    with pytest.raises(InputError, match="BEATs needs its checkpoint"):
+        load("beats", None)
+
+
+def test_stored_tokens_resume_to_the_same_features(whisper_folder, passt_file):
+    for backbone in (load("whisper", whisper_folder), load("passt", passt_file)):
+        mel, blocks = backbone.front_end(torch.randn(1, 32_000)), backbone.frozen_blocks(2)
+        with torch.no_grad():
+            resumed = backbone.resume(backbone.run(backbone.tokens(mel), 0, blocks), blocks, mel)
+            torch.testing.assert_close(resumed, backbone.frames_and_tagging_input(mel))
+        assert blocks == len(backbone.layer_groups()) - 2

@@ -40,6 +40,7 @@ def test_released_differs_from_the_paper_only_where_the_authors_config_does():
         ("pretrain.rate=.nan", "pretrain.rate"),
         ("model.width=100", "multiple of context.heads"),
         ("seed", "KEY=VALUE"),
+        ("model.recurrent_width=8", "belongs to the other model.architecture"),
     ],
 )
 def test_a_bad_setting_is_named(override, message):

@@ -103,6 +103,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("a.wav\t-1\t0.5\tDog\n", "line 2: the onset"),
         ("a.wav\t0\t1\tDog\na.wav\tnan\t1\tDog\n", "line 3: onset is 'nan'"),
         ("a.wav\t0\t1\t\n", "no class"),
+        ("a.wav\t0\t1\tDog\\Cat\n", "has a backslash"),
         ("a.wav\t0\t1\tDog\t7\n", "more cells"),
         ("a.wav\t0\t3\tDog\n", "ends at 3 s, but the recording lasts 2.00 s"),
         ("../a.wav\t0\t1\tDog\n", "inside the split's audio folder"),

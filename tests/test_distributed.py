@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from pmam_plugin.prototypes.pseudo_labels import PseudoLabelledClips, write_pseudo_labels
 
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.evaluation.scores import read_score_folder
 from pmam_plugin.inference import Detector
-from pmam_plugin.prototypes.pseudo_labels import PseudoLabelledClips, write_pseudo_labels
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,8 @@ import torch
 from conftest import QUICK, ROOT, quick_config
 
 from pmam_plugin import pipeline
-from pmam_plugin.config.settings import ContextSettings, MaskSettings, ModelSettings, PrototypeSettings
+from pmam_plugin.config.model import ContextSettings, PmamSettings
+from pmam_plugin.config.settings import MaskSettings, PrototypeSettings
 from pmam_plugin.models.backbones import BACKBONES
 from pmam_plugin.models.context import CONTEXT_NETWORKS
 from pmam_plugin.models.encoder import Encoder
@@ -33,7 +34,9 @@ def installed_toy(tmp_path_factory):
 
 def test_a_backbone_from_an_entry_point_trains_and_reloads_in_another_process(installed_toy, data_file, tmp_path):
     pipeline.run(quick_config("model.backbone.name=toy", "pretrain.iterations=1"), data_file, tmp_path)
-    program = "import sys; from pmam_plugin.inference import Detector; print(Detector.load(sys.argv[1]).model)"
+    program = (
+        "import sys; from pmam_plugin.inference import Detector; print(Detector.load(sys.argv[1]).members[0].model)"
+    )
     environment = os.environ | {"PYTHONPATH": str(installed_toy)}
     assert "Toy(" in subprocess.check_output([sys.executable, "-c", program, tmp_path], env=environment, text=True)
 
@@ -53,7 +56,7 @@ def test_the_manual_shows_the_code_that_is_tested():
 
 
 def test_the_parts_work_alone():
-    encoder = Encoder(BACKBONES["tiny"](), ModelSettings(cnn=None, width=48, frame_length=0.04), clip_seconds=2)
+    encoder = Encoder(BACKBONES["tiny"](), PmamSettings(cnn=None, width=48, frame_length=0.04), clip_seconds=2)
     frames = encoder(encoder.backbone.front_end(torch.randn(3, 32_000)))
     prototypes = Prototypes(PrototypeSettings(count=4), width=48)
     prototypes.fit(frames.detach().flatten(0, 1))

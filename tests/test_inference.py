@@ -1,20 +1,11 @@
 import numpy as np
 import pytest
 import soundfile
+from conftest import noise
 
 from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.evaluation.scores import read_scores
-from pmam_plugin.inference import Detector
 from pmam_plugin.inference.windows import Stitcher, Windower
-
-
-@pytest.fixture(scope="module")
-def detector(finished_run):
-    return Detector.load(finished_run, "cpu", "fp32")
-
-
-def noise(seconds, rate=16_000):
-    return np.random.default_rng(0).uniform(-0.3, 0.3, round(seconds * rate)).astype(np.float32)
 
 
 @pytest.mark.parametrize("frames", [1, 8, 9])
@@ -43,7 +34,7 @@ def test_scores_span_the_recording_exactly(detector, seconds):
 
 def test_recordings_that_share_batches_get_their_own_scores(detector):
     recordings = [noise(seconds) * gain for seconds, gain in ((0.3, 1), (21, 0.1), (2, 0.5), (3.1, 2))]
-    together = detector.score_streams(np.array_split(audio, 5) for audio in recordings)
+    together = detector.members[0].score_streams(np.array_split(audio, 5) for audio in recordings)
     for audio, scores in zip(recordings, together, strict=True):
         np.testing.assert_allclose(scores.values, detector.scores(audio, 16_000).values, atol=1e-5)
 

@@ -6,20 +6,7 @@ import sys
 import pytest
 from conftest import QUICK, ROOT, edited_data
 
-from pmam_plugin import cli, recipe
-
-
-@pytest.fixture
-def pmam(monkeypatch, capsys):
-    def call(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["pmam", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        captured = capsys.readouterr()
-        assert stop.value.code == status, captured.err
-        return captured.out + captured.err
-
-    return call
+from pmam_plugin import recipe
 
 
 def test_help_imports_no_torch():

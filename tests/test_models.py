@@ -6,14 +6,15 @@ import pytest
 import torch
 from conftest import tiny_model
 
-from pmam_plugin.config.settings import ContextSettings, MaskSettings
+from pmam_plugin.config.model import ContextSettings
+from pmam_plugin.config.settings import MaskSettings
 from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.errors import InputError
 from pmam_plugin.models import context
 from pmam_plugin.models.attention import attend
-from pmam_plugin.models.encoder import PositionNorm
 from pmam_plugin.models.masking import BlockMask
 from pmam_plugin.models.pooling import AttentionPooling, linear_softmax, resample_time
+from pmam_plugin.models.position_norm import PositionNorm
 from pmam_plugin.models.storage import load_model, save_model
 
 GRID = FrameGrid(32_000, 320, 200)
@@ -135,7 +136,9 @@ def test_a_reloaded_model_gives_the_same_scores(tmp_path, override):
     for value in model.state_dict().values():
         value += torch.rand_like(value) * 0.01 if value.is_floating_point() else 0
     save_model(model, tmp_path)
-    assert torch.equal(load_model(tmp_path).eval().detect(audio, valid), model.eval().detect(audio, valid))
+    assert torch.equal(
+        load_model(tmp_path).eval().detect(audio, valid).logits, model.eval().detect(audio, valid).logits
+    )
 
 
 def test_a_newer_or_damaged_model_is_refused(tmp_path):

@@ -1,11 +1,10 @@
-import json
 import shutil
 
 import numpy as np
 import pytest
 import soundfile
 import torch
-from conftest import edited_data, quick_config, write_tone
+from conftest import edited_data, quick_config, results_of, write_tone
 from filelock import FileLock
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -17,10 +16,6 @@ from pmam_plugin.errors import InputError, TrainingError
 from pmam_plugin.evaluation.files import evaluate_scores
 from pmam_plugin.inference import Detector
 from pmam_plugin.training.phase import Phase
-
-
-def results_of(run):
-    return json.loads((run / "results.json").read_text())
 
 
 @pytest.fixture
@@ -190,3 +185,21 @@ def test_the_papers_presets_pass_every_stage_at_full_width(preset, passt_file, t
     scores = Detector.load(tmp_path / "run").scores(tmp_path / "corpus/test/test_00000.wav")
     assert scores.values.shape == (200, len(results["classes"]))
     shutil.rmtree(tmp_path / "run")
+
+
+def test_other_settings_in_the_same_folder_set_the_earlier_results_aside(run_copy, finished_run, data_file):
+    pipeline.run(quick_config("postprocess.median.tune=false"), data_file, run_copy)
+    (earlier,) = (run_copy / "earlier").iterdir()
+    assert results_of(earlier) == results_of(finished_run) != results_of(run_copy)
+    assert Detector.load(earlier).postprocessing == Detector.load(finished_run).postprocessing
+
+
+def test_copies_of_held_out_clips_are_not_trained_on(data_file, tmp_path, pmam):
+    copy = shutil.copytree(data_file.parent, tmp_path / "data")
+    audio, rate = soundfile.read(copy / "test" / "test_00004.wav", dtype="int16")
+    soundfile.write(copy / "unlabeled" / "same.flac", audio, rate)
+    assert "unlabeled: 1 clips are shared with a held-out split" in pmam("check", "--data", copy / "data.yaml")
+    results = pipeline.run(
+        quick_config("pretrain.iterations=0"), copy / "data.yaml", tmp_path / "run", pretrain_only=True
+    )
+    assert (results["coverage"]["unlabeled"]["used"], results["coverage"]["unlabeled"]["listed"]) == (8, 9)

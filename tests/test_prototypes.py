@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from pmam_plugin.prototypes.pseudo_labels import count_alive, write_pseudo_labels
 from scipy.stats import multivariate_normal
 from sklearn import mixture
 
 from pmam_plugin.config.settings import PrototypeSettings
 from pmam_plugin.errors import TrainingError
 from pmam_plugin.prototypes.clustering import GaussianMixture, Prototypes
-from pmam_plugin.prototypes.pseudo_labels import count_alive, write_pseudo_labels
 
 
 def blobs(width=5, spread=2.0, size=400):

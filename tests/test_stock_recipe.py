@@ -11,17 +11,20 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from conftest import QUICK, quick_config, shared
+from conftest import QUICK, quick_config, random_batch, shared
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from pmam_plugin import pipeline
+from pmam_plugin import pipeline, recipe
 from pmam_plugin.data.corpus import load_corpus
 from pmam_plugin.data.embeddings import FILE_NAMES
 from pmam_plugin.evaluation.challenge import stock_metrics
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import read_score_folder
+from pmam_plugin.host.checkpoint import load_stock_checkpoint
 from pmam_plugin.host.patching import PATCHES, RECIPE, patch_checkout
 from pmam_plugin.inference import Detector
+from pmam_plugin.models.backbones.beats import Beats
+from pmam_plugin.report.systems import load_systems
 
 pytestmark = pytest.mark.skipif("DESED_TASK_DIR" not in os.environ, reason="DESED_TASK_DIR names no checkout")
 
@@ -69,25 +72,22 @@ def conf(checkout):
         clips = [path.stem for path in (corpus / "audio" / folder.get(split, split)).iterdir()]
         with h5py.File(corpus / "beats" / f"{name}.hdf5", "w") as file:
             file["filenames"] = clips
-            file["frame_embeddings"] = np.random.default_rng(0).standard_normal((len(clips), 768, 49), np.float32)
+            rng = np.random.default_rng(0)
+            kinds = rng.standard_normal((8, 768), np.float32)[rng.integers(8, size=(len(clips), 7)).repeat(7, 1)]
+            file["frame_embeddings"] = (kinds + rng.standard_normal(kinds.shape, np.float32)).swapaxes(1, 2)
     (corpus / "conf.yaml").write_text(yaml.safe_dump(config))
     return corpus / "conf.yaml"
 
 
-def run_recipe(checkout, conf, log_dir, *arguments):
-    command = [
-        sys.executable,
-        "train_pretrained.py",
-        "--conf_file",
-        conf,
-        "--log_dir",
-        log_dir,
-        "--gpus",
-        "0",
-        *arguments,
-    ]
+def run_python(checkout, *arguments):
     path = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
-    subprocess.run(command, cwd=checkout / RECIPE, env=os.environ | {"PYTHONPATH": path}, check=True)
+    subprocess.run(
+        [sys.executable, *arguments], cwd=checkout / RECIPE, env=os.environ | {"PYTHONPATH": path}, check=True
+    )
+
+
+def run_recipe(checkout, conf, log_dir, *arguments):
+    run_python(checkout, "train_pretrained.py", "--conf_file", conf, "--log_dir", log_dir, "--gpus", "0", *arguments)
     return Path(log_dir) / "version_0"
 
 
@@ -184,5 +184,63 @@ def test_it_starts_from_an_existing_pretraining_run_and_takes_stored_embeddings(
         pretrain_only=True,
     )
     run = run_recipe(checkout, conf, checkout.parent / "from", "--pmam_from", checkout.parent / "mine")
-    assert Detector.load(run / "pmam_model").model.trunk.backbone.reads_files
+    assert Detector.load(run / "pmam_model").members[0].model.trunk.backbone.reads_files
     assert [path.name[:7] for path in (run.parent / "pmam/stages").glob("[a-z]*")] == ["initial"]
+
+
+STOCK_OUTPUTS = """
+import sys, torch
+import train_pretrained as recipe
+checkpoint = torch.load(sys.argv[1], weights_only=False)
+config = checkpoint["hyper_parameters"]
+task = recipe.SEDTask4(config, recipe.get_encoder(config), recipe.CRNN(**config["net"]), None).eval()
+task.load_state_dict({name: value for name, value in checkpoint["state_dict"].items() if "total_" not in name})
+audio = torch.randn(2, 160_000) * torch.linspace(0, 0.2, 160_000)
+embeddings, mask = torch.randn(2, 768, 496), torch.rand(2, 27) > 0.3
+with torch.no_grad():
+    mel = task.mel_spec(audio)
+    teacher = task.detect(mel, task.sed_teacher, embeddings)
+    student = task.detect(mel, task.sed_student, embeddings, classes_mask=mask)
+torch.save((audio, embeddings, mask, teacher, student), sys.argv[2])
+"""
+
+STOCK_BEATS = """
+import sys, torch
+from local.beats.BEATs import BEATs, BEATsConfig, BEATsModel
+cfg = {"input_patch_size": 16, "deep_norm": True, "relative_position_embedding": True}
+cfg |= {"gru_rel_pos": True, "max_distance": 800}
+torch.save({"cfg": cfg, "model": BEATs(BEATsConfig(cfg)).state_dict()}, sys.argv[1])
+audio = torch.randn(1, 160_000) * torch.linspace(0, 0.2, 160_000)
+with torch.no_grad():
+    torch.save((audio, BEATsModel(sys.argv[1]).eval()(audio)["frame"]), sys.argv[2])
+"""
+
+
+def test_a_stock_checkpoint_gives_the_stock_outputs(checkout, stock_run, conf, tmp_path):
+    run_python(checkout, "-c", STOCK_OUTPUTS, stock_run / "last.ckpt", tmp_path / "outputs.pt")
+    audio, embeddings, mask, (frames, _), (masked_frames, masked_clip) = torch.load(tmp_path / "outputs.pt")
+    teacher = load_stock_checkpoint(stock_run / "last.ckpt").members[0]
+    teacher.precision = "fp32"
+    ours = [s.values for s in teacher.score_streams(([clip.numpy()] for clip in audio), iter(embeddings.mT.numpy()))]
+    np.testing.assert_allclose(np.stack(ours)[:, :156], frames.mT, atol=1e-5, rtol=0)
+
+    student = load_stock_checkpoint(stock_run / "last.ckpt", "student").members[0].model
+    batch = random_batch(student.trunk.grid, 2, 27)._replace(audio=audio, embeddings=embeddings.mT, class_mask=mask)
+    output = student(*student.trunk.inputs(batch))
+    torch.testing.assert_close(output.frames[:, :156] * mask[:, None], masked_frames.mT, atol=1e-5, rtol=0)
+    torch.testing.assert_close(output.clip * mask, masked_clip, atol=1e-5, rtol=0)
+
+    recipe.main(
+        ["--conf_file", str(conf), "--log_dir", str(tmp_path), "--test_from_checkpoint", str(stock_run / "last.ckpt")]
+    )
+    (run, stock), _ = load_systems([tmp_path / "test", stock_run], dcase=True)
+    assert run.runs[0].methods["median"].psds2 == pytest.approx(stock.runs[0].methods["median"].psds2, abs=0.02)
+
+
+def test_beats_equals_the_baselines(checkout, tmp_path):
+    run_python(checkout, "-c", STOCK_BEATS, tmp_path / "beats.pt", tmp_path / "outputs.pt")
+    audio, theirs = torch.load(tmp_path / "outputs.pt")
+    with torch.no_grad():
+        torch.testing.assert_close(
+            Beats.pretrained(str(tmp_path / "beats.pt")).eval().embed(audio), theirs.mT, atol=1e-3, rtol=0
+        )

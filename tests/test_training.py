@@ -110,7 +110,7 @@ def test_the_mean_teacher_loss_is_the_stated_sum():
     torch.nn.init.normal_(phase.teacher.heads["frames"].weight, std=0.1)
     torch.nn.init.normal_(phase.teacher.heads["tags"].weight)
     mel = model.trunk.backbone.front_end(batch.audio)
-    student, teacher = model(mel, batch.valid), phase.teacher(mel, batch.valid)
+    student, teacher = model(mel, batch), phase.teacher(mel, batch)
     bce, mse = torch.nn.functional.binary_cross_entropy, torch.nn.functional.mse_loss
     strong, weak = batch.has_strong, batch.has_weak
     supervised = bce(student.frames[strong], batch.strong[strong]) + 0.5 * bce(student.clip[weak], batch.weak[weak])

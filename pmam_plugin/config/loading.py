@@ -1,5 +1,7 @@
 """From a preset or a file, plus KEY=VALUE overrides, to a `Config`."""
 
+import functools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -7,6 +9,7 @@ from typing import Any, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from pmam_plugin.config.model import CrnnSettings
 from pmam_plugin.config.settings import Config
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.files import read_text
@@ -28,7 +31,10 @@ def read_yaml(path: Path) -> Tree:
 
 def load_config(source: str | Path, overrides: Sequence[str] = (), *, fast_dev_run: bool = False) -> Config:
     """Read a preset or a YAML file. An override such as `pretrain.iterations=0` replaces that key's value."""
-    tree = _merge(Config().model_dump(), _read_with_parents(str(source), Path(), ()))
+    layers, tree = _read_with_parents(str(source), Path(), ()), Config().model_dump()
+    if any(isinstance(layer.get("model"), dict) and layer["model"].get("architecture") == "crnn" for layer in layers):
+        tree["model"] = CrnnSettings().model_dump()
+    tree = functools.reduce(_merge, layers, tree)
     for override in overrides:
         _override(tree, override)
     config = _validate(tree, source)
@@ -42,7 +48,8 @@ def _parse(text: str, origin: str) -> Any:
         raise InputError(f"{origin}: not valid YAML: {error}") from error
 
 
-def _read_with_parents(source: str, folder: Path, children: tuple[Path, ...]) -> Tree:
+def _read_with_parents(source: str, folder: Path, children: tuple[Path, ...]) -> list[Tree]:
+    """Layers of settings, each of which overrides those before it."""
     path = (PRESETS / f"{source}.yaml" if source in preset_names() else folder / source).resolve()
     if not path.is_file():
         raise InputError(f"'{source}' is neither a preset nor a file. {suggestion(source, preset_names())}")
@@ -50,8 +57,13 @@ def _read_with_parents(source: str, folder: Path, children: tuple[Path, ...]) ->
         raise InputError(f"{path}: extends itself.")
     tree = read_yaml(path)
     tree.pop("data", None)  # one file may serve as both --config and --data
-    parent = tree.pop("extends", None)
-    return _merge(_read_with_parents(str(parent), path.parent, (*children, path)), tree) if parent else tree
+    parents = tree.pop("extends", None) or []
+    inherited = [
+        layer
+        for parent in (parents if isinstance(parents, list) else [parents])
+        for layer in _read_with_parents(str(parent), path.parent, (*children, path))
+    ]
+    return [*inherited, tree]
 
 
 def _merge(base: Tree, changes: Tree) -> Tree:
@@ -94,7 +106,7 @@ def _validate(tree: Tree, source: str | Path) -> Config:
         return Config.model_validate(tree)
     except ValidationError as error:
         fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"]))
+        key = re.sub(r"^model\.(pmam|crnn)\b", "model", ".".join(map(str, fault["loc"]))) or "settings"
         if fault["type"] == "extra_forbidden":
             raise InputError(f"{source}: there is no setting '{key}'. {_suggest_key(key, fault['input'])}") from None
         raise InputError(f"{source}: {key}: {fault['msg'].removeprefix('Value error, ')}.") from None
@@ -105,6 +117,8 @@ def _suggest_key(key: str, value: object) -> str:
         [(word, value)] = value.items()
         key = f"{key}.{word}"
     known = list(setting_keys(Config))
+    if key in known:
+        return "It belongs to the other model.architecture."
     misplaced = [name for name in known if name.endswith(f".{key}")]
     return f"Did you mean '{misplaced[0]}'?" if misplaced else suggestion(key, known)
 

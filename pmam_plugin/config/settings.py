@@ -1,90 +1,21 @@
 """Every setting. The defaults are the paper's; lengths are in seconds."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class BackboneSettings(Settings):
-    name: str = "passt"
-    weights: str | None = None  # a local path or a hub name; None takes the backbone's published weights
-    options: dict[str, Any] = {}  # keywords of that backbone's class
-
-
-class CnnSettings(Settings):
-    name: str = "baseline"
-    channels: Annotated[list[PositiveInt], Field(min_length=1)] = [16, 32, 64, 128, 128, 128, 128]
-    pooling: list[tuple[PositiveInt, PositiveInt]] = [(2, 2)] * 2 + [(1, 2)] * 5  # (time, frequency) by layer
-    activation: Literal["context_gating", "relu"] = "context_gating"
-    dropout: Share = 0.5
-
-    @model_validator(mode="after")
-    def _one_pooling_a_layer(self) -> Self:
-        if len(self.channels) != len(self.pooling):
-            raise ValueError("channels and pooling need one entry for each layer")
-        return self
-
-
-class ContextSettings(Settings):
-    name: str = "transformer_xl"
-    blocks: PositiveInt = 3
-    heads: PositiveInt = 12
-    mlp_ratio: PositiveFloat = 1.0
-    convolution_frames: NonNegativeInt = 0  # a residual convolution this long comes before the blocks
-
-
-class LocalWindowSettings(Settings):
-    length: PositiveFloat = 5.12
-    teacher_step: PositiveFloat = 0.49
-    inference_step: PositiveFloat = 0.31
-
-    @model_validator(mode="after")
-    def _windows_leave_no_gap(self) -> Self:
-        if max(self.teacher_step, self.inference_step) > self.length:
-            raise ValueError("a step cannot be longer than the window")
-        return self
-
-
-class ModelSettings(Settings):
-    backbone: BackboneSettings = BackboneSettings()
-    feature_norm: Literal["layer", "position"] = "layer"  # `position` removes the corpus mean at each time step
-    feature_dropout: Share = 0.0
-    pooling_heads: PositiveInt = 6
-    cnn: CnnSettings | None = CnnSettings()
-    width: PositiveInt = 384
-    frame_length: PositiveFloat = 0.01
-    context: ContextSettings = ContextSettings()
-    local_windows: LocalWindowSettings | None = None
-
-    @model_validator(mode="after")
-    def _heads_share_the_width(self) -> Self:
-        if self.width % self.context.heads or self.width % 2:
-            raise ValueError("width must be even and a multiple of context.heads")
-        if self.local_windows and self.feature_norm == "position":
-            raise ValueError("local_windows needs feature_norm=layer, as position statistics are those of whole clips")
-        return self
+from pmam_plugin.config.base import Settings, Share
+from pmam_plugin.config.model import ModelSettings, PmamSettings
 
 
 class AugmentSettings(Settings):
     shift: NonNegativeFloat = 0.9  # standard deviation of the circular time shift
     mixup: Share = 0.5  # share of the batches
     mixup_beta: tuple[PositiveFloat, PositiveFloat] = (10, 0.5)
+    mixup_domain: Literal["log", "amplitude"] = "log"
+    mixup_unlabelled: bool = True
+    filter_shape: Literal["step", "linear"] = "step"
     filter_db: NonNegativeFloat = 13.0
     filter_bands: tuple[PositiveInt, PositiveInt] = (2, 4)
     filter_min_bins: PositiveInt = 4
@@ -130,9 +61,12 @@ class PhaseSettings(Settings):
     epochs: NonNegativeInt = 30
     steps_per_epoch: PositiveInt | None = None  # None takes it from the data
     warmup_epochs: NonNegativeFloat = 0
+    warmup: Literal["linear", "sigmoid"] = "linear"
     decay_epochs: NonNegativeFloat = 0
+    decay: Literal["gaussian", "cosine"] = "gaussian"
     rate: PositiveFloat = 2e-4
     weight_decay: NonNegativeFloat = 1e-4
+    max_gradient_norm: PositiveFloat | None = None
 
 
 class PretrainSettings(PhaseSettings):
@@ -141,9 +75,11 @@ class PretrainSettings(PhaseSettings):
     decay_epochs: NonNegativeFloat = 20
     backbone_rate: PositiveFloat = 1e-5
     batch_size: PositiveInt = 18
+    target: Literal["prototypes", "frames"] = "prototypes"  # `frames` reconstructs the frozen backbone's features
     prototypes: PrototypeSettings = PrototypeSettings()
     mask: MaskSettings = MaskSettings()
     lora: LoraSettings | None = LoraSettings()  # None trains the whole backbone
+    cache_frozen: bool = False  # store the frozen blocks' output; turns shift and mixup off
     predictor_layers: Literal[1, 2] = 1
     objective: str = "prototype_bce"
     temperature: PositiveFloat = 0.1
@@ -186,10 +122,13 @@ class FinetuneSettings(Settings):
     head: HeadPhaseSettings = HeadPhaseSettings()
     full: FullPhaseSettings = FullPhaseSettings()
     ema: Share = 0.999
+    teacher_dropout: bool = False
     weak_weight: NonNegativeFloat = 0.5
+    weak_from_strong: bool = True  # strongly labelled clips count in the clip-level losses too
     weak_consistency_weight: NonNegativeFloat = 0.5
     tagging_weight: NonNegativeFloat = 2
     augment: AugmentSettings = AugmentSettings()
+    two_stage: bool = False  # first train a tagger, which gives the unlabelled clips weak labels
     validate_every: PositiveInt = 1  # epochs; the last epoch is always validated
 
     @model_validator(mode="after")
@@ -201,7 +140,9 @@ class FinetuneSettings(Settings):
 
 class DecodeSettings(Settings):
     temperature: PositiveFloat = 0.5
-    clip_gating: bool = True  # multiply frame scores by the clip score
+    # What a class's clip score does to its frame scores. `minimum` is weak prediction masking, and `only` weak SED.
+    clip_score: Literal["multiply", "minimum", "only", "ignore"] = "multiply"
+    clip_threshold: Share = 0.0  # a class whose clip score is lower is switched off
 
 
 class PostprocessorSettings(Settings):
@@ -229,11 +170,20 @@ class Config(Settings):
     max_clips: PositiveInt | None = None  # of each split, for quick trials
     embeddings: Path | None = None  # the folder of the baseline's HDF5 files, for the `stored` backbone
     start_from: Path | None = None  # a finished run, whose pretrained trunk replaces `model` and `pretrain`
-    model: ModelSettings = ModelSettings()
+    model: ModelSettings = PmamSettings()
     pretrain: PretrainSettings = PretrainSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     decode: DecodeSettings = DecodeSettings()
     postprocess: dict[str, PostprocessorSettings] = Field(
-        {"median": PostprocessorSettings(), "sebb": PostprocessorSettings()}, min_length=1
+        default={"median": PostprocessorSettings(), "sebb": PostprocessorSettings()}, min_length=1
     )
+    report: bool = True  # write RUN/report.html
     runtime: RuntimeSettings = RuntimeSettings()
+
+    @model_validator(mode="after")
+    def _pretraining_fits_the_model(self) -> Self:
+        if self.pretrain.iterations and self.model.architecture == "crnn":
+            raise ValueError("a CRNN is not pretrained, so pretrain.iterations must be 0")
+        if self.pretrain.cache_frozen and (self.pretrain.lora is None or self.pretrain.target == "frames"):
+            raise ValueError("pretrain.cache_frozen needs pretrain.lora and pretrain.target=prototypes")
+        return self

@@ -1,9 +1,12 @@
 """Decoding: any rate and any number of channels in, mono at the model's rate out."""
 
+import hashlib
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -12,7 +15,9 @@ import soxr
 from pmam_plugin.errors import InputError
 
 AUDIO_SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff"}
+LITTER = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}
 BLOCK = 1 << 20  # samples decoded at a time
+RATES, MAX_CHANNELS = (1000, 768_000), 1024
 UNKNOWN_WAV_SIZE = 0x7FFFF000  # programs that write to a pipe declare this many bytes or more
 
 
@@ -28,8 +33,14 @@ def find_files(folder: Path, suffixes: set[str] = AUDIO_SUFFIXES) -> list[Path]:
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in suffixes
-        and not any(part.startswith(".") or part == "__MACOSX" for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+        and not any(part.startswith((".", "~$")) or part in LITTER for part in path.relative_to(folder).parts)
     )
+
+
+def _check_rate(rate: int, origin: object) -> None:
+    if not RATES[0] <= rate <= RATES[1]:
+        raise InputError(f"{origin}: a sample rate of {rate} Hz is not between {RATES[0]} and {RATES[1]}.")
 
 
 @contextmanager
@@ -46,25 +57,50 @@ def _open(path: Path) -> Iterator[soundfile.SoundFile]:
                 raise InputError(f"{path}: truncated; it ends in the middle of an Ogg page.")
             if not file.frames:
                 raise InputError(f"{path}: holds no audio.")
+            _check_rate(file.samplerate, path)
             yield file
     except soundfile.LibsndfileError as error:
         raise InputError(f"{path}: damaged, or not an audio file ({error.error_string})") from error
 
 
-def audio_duration(path: Path) -> float:
+class Header(NamedTuple):
+    rate: int
+    duration: float
+
+
+def audio_header(path: Path) -> Header:
     with _open(path) as file:
-        return file.frames / file.samplerate
+        return Header(file.samplerate, file.frames / file.samplerate)
+
+
+def as_samples(audio: Any, origin: object = "The audio") -> np.ndarray:
+    """An array `[N]` or `[N,channels]` of floats, or of signed integers as audio files hold them."""
+    samples = np.asarray(audio)
+    if samples.ndim not in (1, 2) or not all(samples.shape[1:]) or math.prod(samples.shape[1:]) > MAX_CHANNELS:
+        raise InputError(f"{origin} has the shape {samples.shape}. Put time first and the channels last.")
+    if samples.dtype.kind != "f" and samples.dtype not in (np.int16, np.int32):
+        raise InputError(f"{origin} has the type {samples.dtype}. Give floats, int16 or int32.")
+    return samples
 
 
 class Converter:
     """Turns chunks `[N]` or `[N,channels]` into mono float32 at another rate, with no seams between them."""
 
     def __init__(self, source_rate: int, rate: int, origin: object = "The audio") -> None:
+        _check_rate(source_rate, origin)
         self.origin = origin
         self.resampler = None if source_rate == rate else soxr.ResampleStream(source_rate, rate, 1)
 
     def __call__(self, chunk: np.ndarray, *, last: bool = False) -> np.ndarray:
-        mono = np.ascontiguousarray(chunk if chunk.ndim == 1 else chunk.mean(1), dtype=np.float32)
+        chunk = as_samples(chunk, self.origin)
+        mono = np.ascontiguousarray(
+            chunk
+            if chunk.ndim == 1
+            else np.einsum("nc->n", chunk, dtype=np.result_type(chunk, np.float32)) / chunk.shape[1],
+            dtype=np.float32,
+        )
+        if chunk.dtype.kind == "i":
+            mono = mono / np.float32(2 ** (8 * chunk.itemsize - 1))
         if not np.isfinite(mono).all():
             raise InputError(f"{self.origin}: holds samples that are NaN or infinite.")
         return mono if self.resampler is None else self.resampler.resample_chunk(mono, last=last)
@@ -77,13 +113,16 @@ def stream_audio(path: Path, rate: int | None) -> Iterator[np.ndarray]:
     """Mono chunks at `rate`, or at the file's own."""
     with _open(path) as file:
         convert = Converter(file.samplerate, rate or file.samplerate, path)
-        while len(block := file.read(BLOCK, dtype="float32")):
+        while len(block := file.read(BLOCK // file.channels, dtype="float32")):
             yield convert(block)
         if file.tell() < file.frames - file.samplerate // 2:  # an MP3 header's length is only an estimate
             raise InputError(f"{path}: truncated; it ends after {file.tell() / file.samplerate:.1f} s.")
         yield convert.flush()
 
 
-def verify_audio(path: Path) -> None:
-    for _ in stream_audio(path, None):
-        pass
+def sound_digest(path: Path) -> str:
+    """Decodes the whole file. Copies of a recording agree, whatever their names, tags and lossless formats."""
+    digest = hashlib.sha256()
+    for chunk in stream_audio(path, None):
+        digest.update(chunk.data)
+    return digest.hexdigest()

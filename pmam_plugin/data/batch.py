@@ -19,14 +19,15 @@ class Batch(NamedTuple):
     has_weak: Tensor  # [B], true for strongly labelled clips too
     pseudo: Tensor | None = None  # [B,T,K]
     embeddings: Tensor | None = None  # [B,S,D], a backbone's stored output
+    tokens: Tensor | None = None  # [B,P,D], the stored output of its frozen blocks
 
     def map_sequences(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """Apply one change to everything but the audio and `valid` that runs along time."""
         fields = {name: getattr(self, name) for name in ("strong", "pseudo", "embeddings")}
         return self._replace(**{name: change(field) for name, field in fields.items() if field is not None})
 
-    def embeddings_of(self, rows: slice) -> Tensor | None:
-        return None if self.embeddings is None else self.embeddings[rows]
+    def rows(self, rows: slice) -> "Batch":
+        return Batch._make(None if field is None else field[rows] for field in self)
 
     def to(self, device: torch.device) -> "Batch":
         return Batch._make(None if field is None else field.to(device, non_blocking=True) for field in self)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from pmam_plugin.data.audio import BLOCK, stream_audio
 from pmam_plugin.files import fingerprint, replacing
@@ -53,9 +53,9 @@ def cached_audio(path: Path, rate: int, cache_dir: Path) -> CachedAudio:
         pass
     audio = np.concatenate(list(stream_audio(path, rate)))
     scale = float(np.abs(audio).max(initial=1e-20)) / 32767
-    pcm = np.rint(audio / scale).astype(np.int16)
+    pcm = np.rint(np.divide(audio, scale, out=audio), out=audio).astype(np.int16)
     digest = fingerprint(hashlib.sha256(pcm.data).hexdigest(), scale)
     with replacing(file) as draft:
         facts = json.dumps({"samples": len(pcm), "scale": scale, "digest": digest})
-        save_file({"audio": pcm}, draft, {"stamp": stamp, "audio": facts})
+        draft.write_bytes(save({"audio": pcm}, {"stamp": stamp, "audio": facts}))
     return CachedAudio(file, len(pcm), scale, digest)

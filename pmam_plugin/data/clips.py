@@ -26,14 +26,19 @@ class Clips(Dataset[Batch]):
     """Every training clip of a corpus. Index it with a list of positions to get their `Batch`."""
 
     def __init__(
-        self, corpus: Corpus, audio: Mapping[Path, CachedAudio], grid: FrameGrid, stored: StoredEmbeddings | None = None
+        self,
+        corpus: Corpus,
+        audio: Mapping[Path, CachedAudio],
+        grid: FrameGrid,
+        stored: StoredEmbeddings | None = None,
+        splits: Sequence[str] = TRAINING_SPLITS,
     ) -> None:
         self.audio, self.grid, self.stored = audio, grid, stored
         self.columns = {name: column for column, name in enumerate(corpus.classes)}
         self.clips: list[Clip] = []
         self.positions: dict[str, range] = {}
         self.class_masks: dict[str, list[bool]] = {}
-        for split in (name for name in TRAINING_SPLITS if name in corpus.splits):
+        for split in (name for name in splits if name in corpus.splits):
             first = len(self.clips)
             for recording in corpus.splits[split].recordings:
                 frames = grid.frames_covering(audio[recording.path].samples)

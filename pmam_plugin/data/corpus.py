@@ -1,19 +1,30 @@
 """All the splits of a data file, read and checked."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pmam_plugin.data import maestro
-from pmam_plugin.data.audio import audio_duration, find_files
-from pmam_plugin.data.labels import ClassNames, Event, ids_of, merge_overlaps, read_durations, read_strong, read_weak
+from pmam_plugin.data.audio import audio_header
+from pmam_plugin.data.inputs import AudioFolder
+from pmam_plugin.data.labels import (
+    ClassNames,
+    Event,
+    ids_of,
+    merge_overlaps,
+    read_durations,
+    read_list,
+    read_strong,
+    read_weak,
+)
 from pmam_plugin.data.sources import SPLITS, TRAINING_SPLITS, DataFile, Source
 from pmam_plugin.errors import InputError, some_of
 
 log = logging.getLogger(__name__)
 
 OVERRUN = 0.25  # seconds; DESED lengthens short events to this, even at the end of a clip
+MAX_HOURS = 12  # a recording is converted in memory
 SPARE_TAIL = 0.1  # share of a clip's length that may be left off the end of a training recording
 
 
@@ -54,6 +65,7 @@ class Corpus:
     clip_seconds: float
     classes: tuple[str, ...]
     splits: dict[str, Split]
+    embeddings: Path | None = None  # the folder of HDF5 files that a stock config names
     maestro_only: frozenset[str] = frozenset()  # classes that no other dataset annotates
 
     def annotated(self, split: str) -> list[bool]:
@@ -61,6 +73,27 @@ class Corpus:
         if self.splits[split].is_maestro:
             return [name in maestro.ANNOTATED_CLASSES for name in self.classes]
         return [name not in self.maestro_only for name in self.classes]
+
+    def copies(self, digests: Mapping[Path, str]) -> dict[str, list[Recording]]:
+        """By split, the recordings that sound the same as one held out from it."""
+        found: dict[str, list[Recording]] = {}
+        held_out: set[str] = set()
+        for tier in (("test", "maestro_test"), ("synth_val", "maestro_val"), TRAINING_SPLITS):
+            present = {name: self.splits[name].recordings for name in tier if name in self.splits}
+            found |= {name: [r for r in listed if digests[r.path] in held_out] for name, listed in present.items()}
+            held_out |= {digests[r.path] for listed in present.values() for r in listed}
+        return {name: copies for name, copies in found.items() if copies}
+
+    def without(self, unwanted: Mapping[str, Collection[Recording]]) -> "Corpus":
+        splits = dict(self.splits)
+        for name, recordings in unwanted.items():
+            paths = {recording.path for recording in recordings}
+            splits[name] = replace(
+                splits[name], recordings=tuple(r for r in splits[name].recordings if r.path not in paths)
+            )
+            if not splits[name].recordings:
+                raise InputError(f"{splits[name].source.folder}: every {name} clip is a copy of a held-out one.")
+        return replace(self, splits=splits)
 
     def limited(self, clips: int | None) -> "Corpus":
         """A few recordings of each split, those with events first so that there is something to score."""
@@ -89,12 +122,12 @@ def load_corpus(data_file: Path, classes: Sequence[str] | None = None, only: Col
         if name not in TRAINING_SPLITS and names.spellings:
             names.closed = True
         spellings = ClassNames(maestro.CLASSES) if name.startswith("maestro") else names
-        splits[name] = _read_split(name, source, spellings, data.clip_seconds)
+        splits[name] = _read_split(name, source, spellings)
     _refuse_shared_files(splits)
 
     found = list(classes or sorted(names.spellings.values()))
-    if "maestro" not in splits and "maestro_test" not in splits:
-        return Corpus(data.clip_seconds, tuple(found), splits)
+    if not set(maestro.CLASSES) <= set(found) and "maestro" not in splits and "maestro_test" not in splits:
+        return Corpus(data.clip_seconds, tuple(found), splits, data.embeddings)
     elsewhere = {label for split in splits.values() if not split.is_maestro for label in split.classes}
     if "maestro" in splits:
         found += [name for name in maestro.CLASSES if name not in found]
@@ -102,35 +135,42 @@ def load_corpus(data_file: Path, classes: Sequence[str] | None = None, only: Col
     elif only is None and not set(maestro.SCORED_CLASSES) <= set(found):
         log.warning("real_maestro_val is not used, as the model is not trained on MAESTRO's classes.")
         del splits["maestro_test"]
-    return Corpus(data.clip_seconds, tuple(found), splits, frozenset(maestro.CLASSES) & set(found) - elsewhere)
+    return Corpus(
+        data.clip_seconds, tuple(found), splits, data.embeddings, frozenset(maestro.CLASSES) & set(found) - elsewhere
+    )
 
 
-def _read_split(name: str, source: Source, names: ClassNames, clip_seconds: float) -> Split:
+def _read_split(name: str, source: Source, names: ClassNames) -> Split:
     strong = read_strong(source.labels, names) if source.labels and source.labelling == "strong" else {}
     weak = read_weak(source.labels, names) if source.labels and source.labelling == "weak" else {}
-    if source.labelling == "none":
-        filenames = [path.relative_to(source.folder).as_posix() for path in find_files(source.folder)]
-    else:
+    folder, origin = AudioFolder(source.folder), source.labels or source.folder
+    if source.labelling != "none":
         filenames = list(strong or weak)
-    origin = source.labels or source.folder
+    elif source.labels:
+        filenames = read_list(source.labels)
+    else:
+        filenames = [path.relative_to(source.folder).as_posix() for path in folder.files]
     if not filenames:
         raise InputError(f"{origin}: has no clips.")
-    missing = {filename for filename in filenames if not (source.folder / filename).is_file()}
+    paths = {filename: folder.find(filename, origin) for filename in filenames}
+    missing = {filename for filename, path in paths.items() if path is None}
     if 2 * len(missing) > len(filenames):
         raise InputError(
             f"{origin}: {len(missing)} of its {len(filenames)} clips are not in {source.folder}: "
             f"{some_of(sorted(missing))}."
         )
+    spellings: dict[Path, str] = {}
     recordings: list[Recording] = []
     faults: dict[str, InputError] = {}
     for clip, filename in sorted(ids_of(filenames, origin).items()):
-        if filename not in missing:
-            path = source.folder / filename
+        if path := paths[filename]:
+            if spellings.setdefault(path, filename) != filename:
+                raise InputError(f"{origin}: calls one file both '{spellings[path]}' and '{filename}'.")
             events = tuple(merge_overlaps(strong[filename])) if strong else None
             tags = tuple(sorted(weak[filename])) if weak else None
             try:
-                recordings.append(Recording(clip, path, audio_duration(path), events, tags))
-                _check_labels_fit(recordings[-1], origin, clip_seconds)
+                recordings.append(Recording(clip, path, audio_header(path).duration, events, tags))
+                check_recording(recordings[-1], origin)
             except InputError as fault:
                 faults[filename] = fault
     if faults:
@@ -147,18 +187,15 @@ def _read_split(name: str, source: Source, names: ClassNames, clip_seconds: floa
     return Split(name, source, tuple(recordings), len(filenames), tuple(sorted(missing)), merged, durations)
 
 
-def _check_labels_fit(recording: Recording, origin: Path, clip_seconds: float) -> None:
+def check_recording(recording: Recording, origin: object) -> None:
     for event in recording.events or ():
-        if event.offset > recording.duration + OVERRUN:
+        if event.offset > recording.duration + OVERRUN or event.onset >= recording.duration:
             raise InputError(
-                f"{origin}: {event.label} in {recording.path.name} ends at {event.offset:g} s, "
+                f"{origin}: {event.label} from {event.onset:g} s in {recording.path.name} ends at {event.offset:g} s, "
                 f"but the recording lasts {recording.duration:.2f} s."
             )
-    if recording.tags and recording.duration > clip_seconds * (1 + SPARE_TAIL):
-        raise InputError(
-            f"{origin}: {recording.path.name} lasts {recording.duration:.1f} s, and its weak labels do not say which "
-            f"{clip_seconds:g} s hold each sound. Cut it, raise audio_max_len, or use it as unlabelled audio."
-        )
+    if recording.duration > MAX_HOURS * 3600:
+        raise InputError(f"{recording.path}: lasts over {MAX_HOURS} hours, the limit for a corpus. Cut it into parts.")
 
 
 def _refuse_shared_files(splits: dict[str, Split]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from pmam_plugin.data.audio import audio_duration
+from pmam_plugin.data.audio import audio_header
 from pmam_plugin.data.tables import read_table, write_table
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import replacing
@@ -48,7 +48,7 @@ def download_desed(folder: Path, jobs: int = 3) -> list[tuple[str, str, str]]:
         missing = [(split, *lost) for split in REAL for lost in _fetch_clips(desed, folder, split, jobs)]
     write_table(folder / "missing.tsv", ("split", "filename", "cause"), missing)
     if not (folder / "data.yaml").exists():
-        block = {}
+        block: dict[str, str] = {}
         for split, (audio, labels) in (REAL | SYNTHETIC).items():
             block |= {f"{split}_folder": audio} | ({} if split == "unlabeled" else {f"{split}_tsv": labels})
         (folder / "data.yaml").write_text(yaml.safe_dump({"data": block}, sort_keys=False), encoding="utf-8")
@@ -103,6 +103,6 @@ def _fetch_clips(desed: Any, folder: Path, split: str, jobs: int) -> list[tuple[
 
 def _is_whole(path: Path) -> bool:
     try:
-        return audio_duration(path) > 0
+        return audio_header(path) > 0
     except InputError:
         return False

@@ -1,16 +1,18 @@
 """Label files in DESED's formats."""
 
-import unicodedata
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pmam_plugin.data.audio import clip_id
+from pmam_plugin.data.inputs import folded
 from pmam_plugin.data.tables import Row, read_table, write_table
 from pmam_plugin.errors import InputError, suggestion
 
 STRONG_COLUMNS = ("filename", "onset", "offset", "event_label")
-RESERVED_NAMES = {"onset", "offset"}  # score files use them for their own columns
+MAX_CLASSES = 2000
+RESERVED_NAMES = {"onset", "offset", "macro_average", "micro_average"}  # score files and sed_scores_eval use them
 
 
 class Event(NamedTuple):
@@ -24,25 +26,25 @@ class ClassNames:
     """Gives each class one spelling, whatever its letter case. Once closed, it refuses new classes."""
 
     def __init__(self, known: Iterable[str] | None = None) -> None:
-        self.spellings = {self._key(name): name for name in known or ()}
+        self.spellings = {folded(name): name for name in known or ()}
         self.closed = known is not None
 
-    @staticmethod
-    def _key(name: str) -> str:
-        return " ".join(unicodedata.normalize("NFC", name).casefold().split())
-
     def known_as(self, name: str) -> str | None:
-        return self.spellings.get(self._key(name))
+        return self.spellings.get(folded(name))
 
     def resolve(self, name: str, row: Row) -> str:
-        if self._key(name) in RESERVED_NAMES:
+        if folded(name) in RESERVED_NAMES:
             raise row.error(f"a class cannot be called '{name}'.")
+        if "\\" in name:
+            raise row.error(f"the class '{name}' has a backslash, which sed_scores_eval cannot take.")
         if self.closed and self.known_as(name) is None:
             raise row.error(f"unknown class '{name}'. {suggestion(name, self.spellings.values())}")
-        return self.spellings.setdefault(self._key(name), name)
+        if len(self.spellings) >= MAX_CLASSES and self.known_as(name) is None:
+            raise row.error(f"'{name}' is one class more than the limit of {MAX_CLASSES}.")
+        return self.spellings.setdefault(folded(name), name)
 
 
-def _filename(row: Row) -> str:
+def read_filename(row: Row) -> str:
     name = PurePosixPath(row.cells["filename"].replace("\\", "/"))
     if not name.parts:
         raise row.error("has no filename.")
@@ -56,13 +58,13 @@ def read_strong(path: Path, names: ClassNames | None = None) -> dict[str, list[E
     names = names or ClassNames()
     events: dict[str, list[Event]] = {}
     for row in read_table(path, STRONG_COLUMNS, ["confidence"]):
-        in_file = events.setdefault(_filename(row), [])
+        in_file = events.setdefault(read_filename(row), [])
         if any(row.cells[column] for column in STRONG_COLUMNS[1:]):
-            in_file.append(_event(row, names))
+            in_file.append(read_event(row, names))
     return events
 
 
-def _event(row: Row, names: ClassNames) -> Event:
+def read_event(row: Row, names: ClassNames) -> Event:
     onset, offset = row.number("onset"), row.number("offset")
     confidence = row.number("confidence") if "confidence" in row.cells else 1.0
     if onset < 0:
@@ -79,9 +81,19 @@ def _event(row: Row, names: ClassNames) -> Event:
 def read_weak(path: Path, names: ClassNames) -> dict[str, set[str]]:
     tags: dict[str, set[str]] = {}
     for row in read_table(path, ["filename", "event_label"]):
-        listed = filter(None, map(str.strip, row.cells["event_label"].split(",")))
-        tags.setdefault(_filename(row), set()).update(names.resolve(name, row) for name in listed)
+        tags.setdefault(read_filename(row), set()).update(read_tags(row, names))
     return tags
+
+
+def read_tags(row: Row, names: ClassNames) -> set[str]:
+    """Commas or semicolons part them, unless the whole cell is a class that is known already."""
+    cell = row.cells["event_label"]
+    listed = [cell] if names.known_as(cell) else filter(None, map(str.strip, re.split("[,;]", cell)))
+    return {names.resolve(name, row) for name in listed}
+
+
+def read_list(path: Path) -> list[str]:
+    return list(dict.fromkeys(map(read_filename, read_table(path, ["filename"]))))
 
 
 def read_durations(path: Path) -> dict[str, float]:
@@ -91,7 +103,7 @@ def read_durations(path: Path) -> dict[str, float]:
         seconds = row.number("duration")
         if seconds <= 0:
             raise row.error(f"the duration, {seconds:g} s, is not positive.")
-        if durations.setdefault(clip_id(_filename(row)), seconds) != seconds:
+        if durations.setdefault(clip_id(read_filename(row)), seconds) != seconds:
             raise row.error(f"{row.cells['filename']} already has another duration.")
     return durations
 
@@ -116,8 +128,15 @@ def merge_overlaps(events: Iterable[Event]) -> list[Event]:
     return sorted(merged)
 
 
-def write_strong(path: Path, events: Mapping[str, Iterable[Event]]) -> None:
+def write_strong(path: Path, events: Mapping[str, Iterable[Event]], *, soft: bool = False) -> None:
+    """With `soft`, confidences get a column if any is under 1."""
     rows: list[tuple[object, ...]] = []
     for name, in_file in events.items():
-        rows += [(name, round(e.onset, 6), round(e.offset, 6), e.label) for e in in_file] or [(name, "", "", "")]
-    write_table(path, STRONG_COLUMNS, rows)
+        timed = [(name, round(e.onset, 6), round(e.offset, 6), e.label, e.confidence) for e in in_file]
+        rows += timed or [(name, "", "", "", "")]
+    columns = (*STRONG_COLUMNS, "confidence") if soft and any(row[4] not in (1, "") for row in rows) else STRONG_COLUMNS
+    write_table(path, columns, (row[: len(columns)] for row in rows))
+
+
+def write_weak(path: Path, tags: Mapping[str, Iterable[str]]) -> None:
+    write_table(path, ("filename", "event_labels"), [(name, ",".join(sorted(found))) for name, found in tags.items()])

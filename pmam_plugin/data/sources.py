@@ -38,7 +38,8 @@ class Source:
 class DataFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        block = read_yaml(path).get("data")
+        content = read_yaml(path)
+        block, stored = content.get("data"), content.get("pretrained")
         if not isinstance(block, dict):
             raise InputError(f"{path}: has no 'data:' block.")
         for key in block.keys() - _KEYS:
@@ -47,6 +48,11 @@ class DataFile:
         self.clip_seconds = block.get("audio_max_len", 10)
         if not isinstance(self.clip_seconds, int | float) or not self.clip_seconds >= 1:
             raise InputError(f"{path}: audio_max_len must be a number of seconds, 1 or more.")
+        self.embeddings: Path | None = None
+        if isinstance(stored, dict) and stored.get("extracted_embeddings_dir"):
+            self.embeddings = self._place(
+                Path(stored["extracted_embeddings_dir"], stored.get("model") or ""), "extracted_embeddings_dir"
+            )
 
     def source(self, split: str) -> Source | None:
         """None for a split that the file does not name."""
@@ -69,10 +75,10 @@ class DataFile:
         return Source(present[0], labelling, labels, durations if durations and durations.exists() else None)
 
     def _locate(self, key: str) -> Path | None:
+        return self._place(Path(str(self.block[key])).expanduser(), key) if self.block.get(key) else None
+
+    def _place(self, given: Path, key: str) -> Path:
         """A relative path starts at this file or, as in the baseline's configs, at the working directory."""
-        if not self.block.get(key):
-            return None
-        given = Path(str(self.block[key])).expanduser()
         beside = self.path.parent / given
         if beside.exists() and given.exists() and not beside.samefile(given):
             raise InputError(f"{self.path}: {key} could be {beside.resolve()} or {given.resolve()}. Write it in full.")

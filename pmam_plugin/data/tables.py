@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,25 +14,30 @@ from pmam_plugin.files import read_text, replacing
 HEADER_WITHIN_LINES = 20
 FORMULA_SIGNS = ("=", "+", "-", "@")
 COLUMN_ALIASES = {
-    "file": "filename",
-    "file_name": "filename",
-    "start": "onset",
-    "end": "offset",
-    "event_labels": "event_label",
-    "label": "event_label",
-    "labels": "event_label",
-    "class": "event_label",
+    alias: name
+    for name, aliases in {
+        "filename": "file file_name recording audio_file begin_file",
+        "onset": "start begin start_time begin_time onset_time",
+        "offset": "end stop end_time offset_time",
+        "event_label": "event_labels label labels class classes tags annotation species",
+    }.items()
+    for alias in aliases.split()
 }
+SECONDS = re.compile(
+    r"^(onset|offset|start|begin|end|stop|duration)(_time)?_?([(\[](s|sec|seconds)[)\]]|_s|_sec|_seconds)$"
+)
+
+OTHER_TIMES = re.compile(r"(onset|start|begin|from)(?![a-z])")  # read as tags, such a table would lose its times
 
 
 @dataclass(frozen=True)
 class Row:
     path: Path
-    line: int
+    line: int | None
     cells: dict[str, str]
 
     def error(self, cause: str) -> InputError:
-        return InputError(f"{self.path}, line {self.line}: {cause}")
+        return InputError(f"{self.path}, line {self.line}: {cause}" if self.line else f"{self.path}: {cause}")
 
     def number(self, column: str) -> float:
         text = self.cells[column]
@@ -61,6 +67,10 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     for name in wanted:
         if header.count(name) > 1:
             raise InputError(f"{path}, line {skipped}: more than one column could be '{name}'.")
+    if "onset" not in header and (others := list(filter(OTHER_TIMES.match, header))) and "event_label" in wanted:
+        raise InputError(
+            f"{path}, line {skipped}: '{others[0]}' looks like a time. Times need onset and offset, in seconds."
+        )
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for raw in reader:
@@ -78,15 +88,17 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
     for number, line in enumerate(lines[:HEADER_WITHIN_LINES], 1):
         for delimiter in "\t,;":
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            names = ["_".join(cell.casefold().split()) for cell in cells]
+            names = [SECONDS.sub(r"\1\2", "_".join(cell.casefold().split())) for cell in cells]
             header = [name if COLUMN_ALIASES.get(name) in names else COLUMN_ALIASES.get(name, name) for name in names]
             if set(required) <= set(header):
                 return number, delimiter, header
     raise InputError(f"{path}: found no header with the columns {', '.join(required)}.")
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str = "\t") -> None:
+def write_table(
+    path: Path, header: Sequence[str] | None, rows: Iterable[Sequence[object]], delimiter: str = "\t"
+) -> None:
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-        for row in (header, *rows):
+        for row in (header, *rows) if header else rows:
             writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)

@@ -26,9 +26,10 @@ def median(track: Track, length: float = 0.32) -> Track:
 
 
 def segments(track: Track, length: float = 1.0) -> Track:
-    """The mean score of each segment."""
+    """The mean score of each segment. They are counted from time zero."""
     start, end = track.boundaries[[0, -1]]
-    edges = np.append(np.arange(start, max(end - 1e-6, start + 1e-9), length), end)
+    inner = np.arange(start // length + 1, (end - 1e-6) / length) * length
+    edges = np.concatenate([[start], inner[inner > start + 1e-6], [end]])
     return Track(edges, (np.diff(track.integral(edges)) / np.diff(edges)).astype(track.values.dtype))
 
 

@@ -100,8 +100,10 @@ class Timeline:
             scenario = scenario._replace(cttc_threshold=None, alpha_ct=0.0)
         deltas = {}
         for name, c in counts.items():
-            cross_triggers = {f"cts\\{other}": changes for other, changes in c.cross_triggers.items()}  # its nesting
-            deltas[name] = (c.levels, {"tps": c.hits, "fps": c.false_alarms, **cross_triggers})
+            cross_triggers = {f"cts\\{other}": found for other, found in c.cross_triggers.items()}  # its nesting
+            changes = {"tps": c.hits, "fps": c.false_alarms, **cross_triggers}
+            # The library needs a level even for a class that no threshold detects.
+            deltas[name] = (c.levels, changes) if len(c.levels) else (np.zeros(1), dict.fromkeys(changes, np.zeros(1)))
         truth = [(onset, offset, name) for name in counts for onset, offset in self.truth[name].tolist()]
         value, by_class, (true_positives, false_positives), _ = sed_scores_eval.intersection_based.psds(
             None,

@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pmam_plugin.data.corpus import Split
-from pmam_plugin.data.labels import ClassNames, Event, ids_of, merge_overlaps, read_durations, read_strong
+from pmam_plugin.data.labels import ClassNames, Event, ids_of, merge_overlaps, read_durations, read_strong, write_strong
+from pmam_plugin.data.tables import write_table
 from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.files import fingerprint
+
+LABELS, DURATIONS = "labels.tsv", "durations.tsv"
 
 
 def hard_events(events: Iterable[Event]) -> list[Event]:
@@ -42,6 +45,11 @@ class Reference:
         if durations and (lacking := sorted(events.keys() - seconds.keys())):
             raise InputError(f"{durations}: has no duration for {some_of(lacking)}.")
         return cls(events, seconds, len(events), merged_events=merged)
+
+    def write(self, folder: Path) -> None:
+        write_strong(folder / LABELS, {f"{clip}.wav": events for clip, events in self.events.items()})
+        rows = [(f"{clip}.wav", self.durations[clip]) for clip in self.events]
+        write_table(folder / DURATIONS, ("filename", "duration"), rows)
 
     @property
     def classes(self) -> list[str]:

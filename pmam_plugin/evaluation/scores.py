@@ -1,5 +1,6 @@
 """Scores over time, and their files in sed_scores_eval's format."""
 
+import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,25 @@ class Scores:
         boundaries = np.unique(np.concatenate([track.boundaries for track in tracks.values()]))
         return cls(boundaries, np.stack([track.at(boundaries) for track in tracks.values()], 1), tuple(tracks))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> "Scores":
+        """Consecutive stretches as one."""
+        boundaries = np.concatenate([parts[0].boundaries[:1], *(part.boundaries[1:] for part in parts)])
+        return cls(boundaries, np.concatenate([part.values for part in parts]), parts[0].classes)
+
+    @property
+    def end(self) -> float:
+        return float(self.boundaries[-1])
+
+    def between(self, start: float, stop: float) -> "Scores":
+        first = max(int(np.searchsorted(self.boundaries, start, side="right")) - 1, 0)
+        last = min(int(np.searchsorted(self.boundaries, stop)), len(self.values))
+        return Scores(self.boundaries[first : last + 1].clip(start, stop), self.values[first:last], self.classes)
+
+    def boundary_before(self, time: float) -> float:
+        """The last boundary at or before `time`; the first if there is none."""
+        return float(self.boundaries[max(int(np.searchsorted(self.boundaries, time, side="right")) - 1, 0)])
+
     def track(self, name: str) -> Track:
         return Track(self.boundaries, self.values[:, self.classes.index(name)])
 
@@ -70,11 +90,32 @@ class Scores:
         return pd.DataFrame(columns, columns=["onset", "offset", *names])
 
 
-def write_scores(path: Path, scores: Scores) -> None:
+def average(members: Sequence[Scores]) -> Scores:
+    """On the first one's frames. The others give their mean over each of those, whatever their frame rate."""
+    first, *others = members
+    total = first.values.astype(float)
+    for other in others:
+        edges = first.boundaries.clip(*other.boundaries[[0, -1]])
+        areas = np.stack([np.diff(other.track(name).integral(edges)) for name in first.classes], 1)
+        lengths = np.diff(edges)[:, None]
+        # Sample rates round a recording's end differently, so the last frame may lie past another member's.
+        last = [other.track(name).values[-1] for name in first.classes]
+        total += np.where(lengths > 0, areas / lengths.clip(1e-12), last)
+    return Scores(first.boundaries, (total / len(members)).clip(0, 1).astype(first.values.dtype), first.classes)
+
+
+def write_scores(path: Path, scores: Scores, *, append: bool = False) -> None:
+    """With nine digits, fp32 scores read back as the same numbers, so the files give the reported figures."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # The shortest text that reads back as the same number, so the files give the figures that were reported.
-    table = scores.table().astype(dict.fromkeys(scores.classes, scores.values.dtype))
-    table.rename(columns=as_text).to_csv(path, sep="\t", index=False)
+    digits = "\t%.9g" if scores.values.dtype == np.float32 else "\t%r"
+    row = "%r\t%r" + digits * len(scores.classes) + "\n"
+    cells = np.column_stack([scores.boundaries[:-1], scores.boundaries[1:], scores.values])
+    with path.open("a" if append else "w", encoding="utf-8", newline="") as file:
+        if not append:
+            csv.writer(file, delimiter="\t", lineterminator="\n").writerow(
+                ["onset", "offset", *map(as_text, scores.classes)]
+            )
+        file.write(row * len(cells) % tuple(cells.ravel().tolist()))
 
 
 def write_score_folder(folder: Path, scores: Mapping[str, Scores]) -> None:

@@ -13,14 +13,14 @@ import soundfile
 import torch
 import torchaudio
 
+from pmam_plugin.models.checkpoints import NUMPY_NUMBERS
+
 
 def adapt_libraries() -> None:
     if not importlib.util.find_spec("desed"):  # the recipe uses it only to download PANNs
         sys.modules["desed"] = types.ModuleType("desed")
     torchaudio.load, torchaudio.save = _load_audio, _save_audio  # torchaudio's own need torchcodec and FFmpeg
-    # The recipe's checkpoints hold NumPy numbers, which torch.load no longer takes unasked.
-    number = np.float64(0)
-    torch.serialization.add_safe_globals([number.__reduce__()[0], np.dtype, type(number.dtype)])  # type: ignore[list-item]
+    torch.serialization.add_safe_globals(NUMPY_NUMBERS)
     _adapt_psds_eval()
 
 
@@ -41,7 +41,7 @@ def _adapt_psds_eval() -> None:
 
     def with_end_point(x: np.ndarray, y: np.ndarray, max_x: float | None = None, decreasing_y: bool = False) -> float:
         if max_x is not None and max_x not in x:
-            place = np.searchsorted(x, max_x)
+            place = int(np.searchsorted(x, max_x))
             x, y = np.insert(x.astype(float), place, max_x), np.insert(y, place, y[max(place - 1, 0)])
         return area(x, y, max_x, decreasing_y)
 

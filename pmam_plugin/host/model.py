@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from pmam_plugin.config.settings import DecodeSettings
 from pmam_plugin.hardware import autocast, choose_precision
-from pmam_plugin.inference.detector import decode
+from pmam_plugin.inference.scorer import decode
+from pmam_plugin.models.network import Detection
 from pmam_plugin.models.pmam import Pmam
 from pmam_plugin.models.pooling import linear_softmax
 
@@ -36,7 +37,7 @@ class StockModel(nn.Module):
         precision = choose_precision(self.precision, mel.device)
         with autocast("fp32" if precision == "fp16" else precision, mel.device):  # the recipe scales no gradients
             logits = self.model.frame_logits(mel.mT, valid, stored, local_windows=not self.training)
-        frames = logits.sigmoid() if self.training else decode(logits, valid, self.decoding)
+        frames = logits.sigmoid() if self.training else decode(Detection(logits), valid, self.decoding)
         clip = linear_softmax(logits.sigmoid(), valid).clamp(max=1)
         if classes_mask is not None:
             frames, clip = frames * classes_mask[:, None], clip * classes_mask

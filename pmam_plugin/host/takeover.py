@@ -16,8 +16,9 @@ from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.host.audio import ConvertedAudio
 from pmam_plugin.host.model import StockModel
 from pmam_plugin.host.trainer import pmam_trainer
+from pmam_plugin.models.checkpoints import read_checkpoint
 from pmam_plugin.models.macs import count_macs
-from pmam_plugin.models.pmam import Pmam, Trunk
+from pmam_plugin.models.pmam import Pmam, PmamTrunk
 from pmam_plugin.models.storage import build_model, describe_model, load_trunk
 
 Tree = dict[str, Any]
@@ -27,8 +28,8 @@ def take_over(recipe: Tree, stock: Tree, arguments: argparse.Namespace, preset: 
     """`recipe` is the namespace of the stock train_pretrained.py, and `stock` its config. Both are changed."""
     inherited = [f"seed={stock['training']['seed'] or 0}", f"runtime.gpus={arguments.gpus}"]
     config = load_config(preset, [*inherited, *overrides], fast_dev_run=arguments.fast_dev_run)
-    stored = Path(stock["pretrained"]["extracted_embeddings_dir"], stock["pretrained"]["model"])
-    config = config.model_copy(update={"embeddings": stored})
+    if config.model.architecture != "pmam":
+        raise InputError(f"{preset}: is not a PMAM model. Train it with `pmam run` or recipes/dcase2024_pmam.")
     testing = arguments.eval_from_checkpoint or arguments.test_from_checkpoint
     splits = ["eval"] if arguments.eval_from_checkpoint else ["test", "maestro_test"] if testing else list(SPLITS)[:-1]
     _use_original_audio(recipe, stock, Path(arguments.conf_file), splits)
@@ -40,7 +41,10 @@ def take_over(recipe: Tree, stock: Tree, arguments: argparse.Namespace, preset: 
         out = Path(arguments.log_dir) / "pmam"
         pipeline.run(config, arguments.conf_file, out, pretrain_only=True)
         torch.manual_seed(config.seed)
-        model = Pmam(load_trunk(out / "trunk"), classes)
+        trunk = load_trunk(out / "trunk")
+        if not isinstance(trunk, PmamTrunk):
+            raise InputError(f"{config.start_from}: is not a PMAM run.")
+        model = Pmam(trunk, classes)
     stock["pmam"] = {"config": config.model_dump(mode="json"), "model": describe_model(model)}
     adopt_frame_rate(stock, model.trunk)
 
@@ -57,11 +61,11 @@ def take_over(recipe: Tree, stock: Tree, arguments: argparse.Namespace, preset: 
 
 def _use_original_audio(recipe: Tree, stock: Tree, conf_file: Path, splits: list[str]) -> None:
     data, paths = DataFile(conf_file), stock["data"]
-    for split in load_corpus(conf_file, only=splits).splits.values():
-        if split.missing:
+    for found in load_corpus(conf_file, only=splits).splits.values():
+        if found.missing:
             raise InputError(
-                f"{split.source.labels}: the baseline's trainer cannot leave clips out, and {len(split.missing)} have "
-                f"no audio: {some_of(split.missing)}. Remove their rows, or use recipes/dcase2024_pmam."
+                f"{found.source.labels}: the baseline's trainer cannot leave clips out, and {len(found.missing)} have "
+                f"no audio: {some_of(found.missing)}. Remove their rows, or use recipes/dcase2024_pmam."
             )
     for split in splits:
         prefix, source = SPLITS[split][0], data.source(split)
@@ -74,7 +78,7 @@ def _use_original_audio(recipe: Tree, stock: Tree, conf_file: Path, splits: list
 
 def _rebuild(checkpoint: str, config: Config) -> tuple[Config, Pmam]:
     """The architecture that a checkpoint was trained with. The recipe loads the weights itself."""
-    saved = torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)["hyper_parameters"].get("pmam")
+    saved = read_checkpoint(checkpoint)["hyper_parameters"].get("pmam")
     if saved is None:
         raise InputError(f"{checkpoint}: was not trained with --pmam.")
     model = build_model(saved["model"])
@@ -82,7 +86,7 @@ def _rebuild(checkpoint: str, config: Config) -> tuple[Config, Pmam]:
     return Config.model_validate(saved["config"]).model_copy(update={"runtime": config.runtime}), model
 
 
-def adopt_frame_rate(stock: Tree, trunk: Trunk) -> None:
+def adopt_frame_rate(stock: Tree, trunk: PmamTrunk) -> None:
     """The recipe encodes labels on its own frame grid, and gives median lengths in frames."""
     data, features, grid = stock["data"], stock["feats"], trunk.grid
     stock_frame = features["hop_length"] * data["net_subsample"] / data["fs"]

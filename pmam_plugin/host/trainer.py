@@ -7,13 +7,10 @@ import torch
 from torch import Tensor
 
 from pmam_plugin.config import Config
-from pmam_plugin.config.settings import PostprocessorSettings
-from pmam_plugin.data import maestro
-from pmam_plugin.evaluation.postprocess import Filter
-from pmam_plugin.evaluation.tuning import untuned_filters
 from pmam_plugin.files import replacing
+from pmam_plugin.host.export import stock_detector
 from pmam_plugin.host.model import StockMel
-from pmam_plugin.inference.detector import Detector, Postprocessing
+from pmam_plugin.inference import Scorer
 from pmam_plugin.training.mean_teacher import choose_trainable
 from pmam_plugin.training.phase import adamw
 
@@ -64,20 +61,8 @@ def pmam_trainer(stock_class: Any, config: Config) -> Any:
             super().on_test_start()
             folder = Path(self.exp_dir) / EXPORT_FOLDER
             with replacing(folder) as draft:
-                export(self.sed_teacher, self.hparams["net"]["median_filter"]).save(draft)
+                scorer = Scorer(self.sed_teacher.model, self.sed_teacher.decoding)
+                stock_detector(scorer, self.hparams["net"]["median_filter"]).save(draft)
             print(f"The teacher is saved as a pmam_plugin model in {folder}")
 
     return PmamTask
-
-
-def export(network: Any, median_frames: list[int]) -> Detector:
-    """With the recipe's median filters, and cSEBB at its defaults."""
-    classes, grid = network.model.classes, network.model.trunk.grid
-    medians = {
-        name: Filter("median", {"length": frames * grid.hop / grid.sample_rate})
-        for name, frames in zip(classes, median_frames, strict=True)
-    }
-    boxes = untuned_filters("sebb", PostprocessorSettings(), classes, maestro.CLASSES)
-    thresholds = dict.fromkeys(classes, 0.5)
-    postprocessing = {"median": Postprocessing(medians, thresholds), "sebb": Postprocessing(boxes, thresholds)}
-    return Detector(network.model, network.decoding, postprocessing)

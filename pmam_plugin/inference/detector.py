@@ -1,120 +1,92 @@
-"""A model with its decoding, post-processing and thresholds."""
+"""One model or an ensemble, with its post-processing and thresholds."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from pmam_plugin.config.settings import DecodeSettings
-from pmam_plugin.data.audio import Converter, stream_audio
+from pmam_plugin.data.audio import BLOCK, as_samples, audio_header, stream_audio
+from pmam_plugin.data.inputs import name_inputs
 from pmam_plugin.data.labels import Event
-from pmam_plugin.errors import InputError, suggestion
-from pmam_plugin.evaluation.postprocess import Filter, postprocess
+from pmam_plugin.errors import InputError, some_of, suggestion
+from pmam_plugin.evaluation.postprocess import Filter
 from pmam_plugin.evaluation.scores import Scores
-from pmam_plugin.files import read_versioned, write_json
-from pmam_plugin.hardware import autocast, default_device
-from pmam_plugin.inference.windows import Stitcher, Window, Windower
-from pmam_plugin.models.pmam import Pmam
-from pmam_plugin.models.pooling import linear_softmax, resample_time
-from pmam_plugin.models.storage import DESCRIPTION, WEIGHTS, load_model, save_model
+from pmam_plugin.files import describing, read_versioned, write_json
+from pmam_plugin.hardware import choose_device
+from pmam_plugin.inference.scorer import Scorer
+from pmam_plugin.inference.streams import FilterStream, Postprocessing, ScoreStream, Stream, Update
+from pmam_plugin.models.storage import WEIGHTS, load_model, save_model
 
 DETECTOR_FORMAT = 1
 DETECTOR_FILE = "detector.json"
+LIVE_BLOCK = 0.5  # seconds
 Audio = str | Path | np.ndarray
 
 
 def model_folder(path: Path) -> Path:
     """`path` is a model's folder, its weights file, or the run that holds it."""
     for folder in (path / "model", path, *([path.parent] if path.name == WEIGHTS else [])):
-        if (folder / DESCRIPTION).is_file():
+        if (folder / DETECTOR_FILE).is_file():
             return folder
-    raise InputError(f"{path}: neither a finished run nor a model folder (RUN/model).")
+    raise InputError(f"{path}: neither a run that has finished fine-tuning nor a model folder (RUN/model).")
 
 
-def decode(logits: Tensor, valid: Tensor, settings: DecodeSettings) -> Tensor:
-    scores = (logits / settings.temperature).sigmoid()
-    return scores * linear_softmax(scores, valid)[:, None] if settings.clip_gating else scores
-
-
-def _on_grid(embeddings: np.ndarray, start: int, frames: int) -> Tensor:
-    """A recording may be a little longer than its stored embeddings, whose last frame then stands in."""
-    return resample_time(torch.from_numpy(embeddings)[None], frames)[
-        :, (torch.arange(frames) + start).clamp_max(frames - 1)
-    ]
-
-
-class Postprocessing(NamedTuple):
-    """One method's filter and threshold for each class."""
-
-    filters: dict[str, Filter]
-    thresholds: dict[str, float]
-
-
-class _Job(NamedTuple):
-    """A recording on its way through the model."""
-
-    windower: Windower
-    stitcher: Stitcher
-    frames: list[np.ndarray]
+def _member_folders(folder: Path, count: int) -> list[Path]:
+    return [folder] if count == 1 else [folder / f"member-{number + 1}" for number in range(count)]
 
 
 @dataclass(eq=False)
 class Detector:
-    model: Pmam
-    decode: DecodeSettings = field(default_factory=DecodeSettings)
+    """The raw scores of several members are averaged, on the finest of their frame grids."""
+
+    members: Sequence[Scorer]
     postprocessing: dict[str, Postprocessing] = field(default_factory=dict)  # the first is the default
-    precision: str = "auto"
-    batch_size: int = 8
+
+    def __post_init__(self) -> None:
+        self.members = sorted(self.members, key=lambda member: member.grid.hop / member.grid.sample_rate)
+        for member in self.members:
+            if differing := set(member.model.classes) ^ set(self.classes):
+                raise InputError(
+                    f"The models must have the same classes, but only some know {some_of(sorted(differing))}."
+                )
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device | None = None, precision: str = "auto") -> "Detector":
-        folder = model_folder(Path(path))
-        model = load_model(folder).to(device or default_device()).eval()
+        folder, device = model_folder(Path(path)), choose_device(device)
         saved = read_versioned(folder / DETECTOR_FILE, DETECTOR_FORMAT)
-        postprocessing = {
-            method: Postprocessing(
-                {name: Filter(entry["method"], entry["parameters"]) for name, entry in by_class.items()},
-                {name: entry["threshold"] for name, entry in by_class.items()},
-            )
-            for method, by_class in saved["postprocessing"].items()
-        }
-        return cls(model, DecodeSettings(**saved["decode"]), postprocessing, precision)
+        with describing(folder / DETECTOR_FILE):
+            decodings = [DecodeSettings(**decoding) for decoding in saved["members"]]
+            postprocessing = {
+                method: Postprocessing(
+                    {name: Filter(entry["method"], entry["parameters"]) for name, entry in by_class.items()},
+                    {name: entry["threshold"] for name, entry in by_class.items()},
+                )
+                for method, by_class in saved["postprocessing"].items()
+            }
+        members = [
+            Scorer(load_model(member).to(device).eval(), decoding, precision)
+            for member, decoding in zip(_member_folders(folder, len(decodings)), decodings, strict=True)
+        ]
+        return cls(members, postprocessing)
 
     def save(self, folder: Path) -> None:
-        save_model(self.model, folder)
+        for member, target in zip(self.members, _member_folders(folder, len(self.members)), strict=True):
+            save_model(member.model, target)
         postprocessing = {
             method: {name: {**filters[name]._asdict(), "threshold": thresholds[name]} for name in self.classes}
             for method, (filters, thresholds) in self.postprocessing.items()
         }
-        content = {"format": DETECTOR_FORMAT, "decode": self.decode.model_dump(), "postprocessing": postprocessing}
-        write_json(folder / DETECTOR_FILE, content)
+        members = [member.decode.model_dump() for member in self.members]
+        write_json(
+            folder / DETECTOR_FILE, {"format": DETECTOR_FORMAT, "members": members, "postprocessing": postprocessing}
+        )
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.model.classes
-
-    @property
-    def sample_rate(self) -> int:
-        return self.model.trunk.grid.sample_rate
-
-    def scores(self, audio: Audio, sample_rate: int | None = None) -> Scores:
-        """Raw scores for a file, or for a float array `[N]` or `[N,channels]` with its `sample_rate`."""
-        if not isinstance(audio, np.ndarray):
-            return next(self.score_streams([stream_audio(Path(audio), self.sample_rate)]))
-        if sample_rate is None:
-            raise InputError("An array of audio needs its sample_rate.")
-        return next(self.score_streams([[Converter(sample_rate, self.sample_rate)(audio, last=True)]]))
-
-    def postprocess(self, raw: Scores, method: str | None = None) -> Scores:
-        return postprocess(raw, self.chosen(method).filters)
-
-    def events(self, audio: Audio, sample_rate: int | None = None, method: str | None = None) -> list[Event]:
-        return self.postprocess(self.scores(audio, sample_rate), method).events(self.chosen(method).thresholds)
+        return self.members[0].model.classes
 
     def chosen(self, method: str | None = None) -> Postprocessing:
         method = method or next(iter(self.postprocessing))
@@ -122,49 +94,51 @@ class Detector:
             raise InputError(f"This model has no '{method}' post-processing. {suggestion(method, self.postprocessing)}")
         return self.postprocessing[method]
 
-    def score_streams(
-        self, recordings: Iterable[Iterable[np.ndarray]], embeddings: Iterator[np.ndarray] | None = None
-    ) -> Iterator[Scores]:
-        """Raw scores for each recording, given as chunks of mono audio at `sample_rate`. Windows share batches."""
-        grid = self.model.trunk.grid
-        queue: list[tuple[_Job, Window]] = []
-        read: deque[_Job] = deque()
-
-        def work_off(leave: int) -> Iterator[Scores]:
-            while len(queue) > leave:
-                batch, queue[:] = queue[: self.batch_size], queue[self.batch_size :]
-                for (job, window), scores in zip(batch, self.score_windows([w for _, w in batch]), strict=True):
-                    job.frames.append(job.stitcher.add(window.start, scores))
-            while read and not (queue and queue[0][0] is read[0]):
-                job = read.popleft()
-                values = np.concatenate([*job.frames, job.stitcher.finish()])
-                yield Scores(grid.boundaries(job.windower.samples), values, self.classes)
-
-        for chunks in recordings:
-            current = _Job(
-                Windower(grid, next(embeddings) if embeddings else None), Stitcher(grid, len(self.classes)), []
+    def require_backbones(self) -> None:
+        if any(member.model.trunk.backbone.reads_files for member in self.members):
+            raise InputError(
+                "This model reads stored embeddings, so it scores only the splits of a data file. For any audio, "
+                "train with a backbone, such as model.backbone.name=beats."
             )
-            for chunk in chunks:
-                queue += [(current, window) for window in current.windower.push(chunk)]
-                yield from work_off(self.batch_size - 1)
-            if not current.windower.samples:
-                raise InputError("The audio is empty.")
-            queue += [(current, window) for window in current.windower.finish()]
-            read.append(current)
-        yield from work_off(0)
 
-    @torch.no_grad()
-    def score_windows(self, windows: list[Window]) -> list[np.ndarray]:
-        """Scores `[frames,C]` for each window, without its padding."""
-        grid, device = self.model.trunk.grid, next(self.model.parameters()).device
-        padded = zip(*(grid.pad(window.audio) for window in windows), strict=True)
-        audio, valid = (torch.from_numpy(np.stack(rows)).to(device) for rows in padded)
-        stored = [_on_grid(w.embeddings, w.start, grid.frames) for w in windows if w.embeddings is not None]
-        modes = {module: module.training for module in self.model.modules()}
-        self.model.eval()
-        with autocast(self.precision, device):
-            logits = self.model.detect(audio, valid, torch.cat(stored).to(device) if stored else None)
-        for module, mode in modes.items():  # a phase may have frozen only some parts
-            module.training = mode
-        scores = decode(logits, valid, self.decode)
-        return [row[:length] for row, length in zip(scores.cpu().numpy(), valid.sum(1).tolist(), strict=True)]
+    def scores(self, audio: Audio, sample_rate: int | None = None) -> Scores:
+        """Raw scores for a file, or for an array `[N]` or `[N,channels]` with its `sample_rate`."""
+        stream, chunks = self._open(audio, sample_rate)
+        return Scores.joined([*map(stream.push, chunks), stream.push(np.zeros(0, np.float32), last=True)])
+
+    def postprocess(self, raw: Scores, method: str | None = None) -> Scores:
+        return Scores.joined(FilterStream(self.chosen(method).filters).push(raw, last=True))
+
+    def events(self, audio: Audio, sample_rate: int | None = None, method: str | None = None) -> list[Event]:
+        return sorted(event for update in self.updates(audio, sample_rate, method) for event in update.events)
+
+    def predict(self, *inputs: str | Path, method: str | None = None) -> dict[str, list[Event]]:
+        """The events in each of these files, and in each audio file in these folders."""
+        return {found.name: self.events(found.path, method=method) for found in name_inputs(map(Path, inputs))}
+
+    def updates(self, audio: Audio, sample_rate: int | None = None, method: str | None = None) -> Iterator[Update]:
+        """Scores and events a stretch at a time, for recordings too long to hold."""
+        scores, chunks = self._open(audio, sample_rate)
+        stream = Stream(scores, self.chosen(method))
+        yield from map(stream.push, chunks)
+        yield stream.finish()
+
+    def stream(self, sample_rate: int) -> Stream:
+        """For live audio. It uses the median filters, as a cSEBB box has no confidence until it ends."""
+        medians = self.chosen("median")
+        frame = self.members[0].grid.hop / self.members[0].grid.sample_rate
+        context = max(median.parameters["length"] for median in medians.filters.values()) / 2 + 2 * frame
+        return Stream(ScoreStream(self.members, sample_rate), medians, max(LIVE_BLOCK, 2 * frame), context)
+
+    def _open(self, audio: Audio, sample_rate: int | None) -> tuple[ScoreStream, Iterable[np.ndarray]]:
+        self.require_backbones()
+        if isinstance(audio, str | Path):
+            return ScoreStream(self.members, audio_header(Path(audio)).rate, audio), stream_audio(Path(audio), None)
+        if sample_rate is None:
+            raise InputError("An array of audio needs its sample_rate.")
+        samples = as_samples(audio)
+        if samples.ndim == 2 and samples.shape[1] > samples.shape[0]:
+            raise InputError(f"The audio has the shape {samples.shape}. Put time first and the channels last.")
+        return ScoreStream(self.members, sample_rate), (
+            samples[at : at + BLOCK] for at in range(0, len(samples), BLOCK)
+        )

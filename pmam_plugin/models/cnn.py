@@ -1,13 +1,13 @@
 """The convolutional branch."""
 
-import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-from pmam_plugin.config.settings import CnnSettings
+from pmam_plugin.config.model import CnnSettings
 from pmam_plugin.errors import InputError
+from pmam_plugin.models.ffd import DynamicFilter
 from pmam_plugin.registry import Registry
 
 
@@ -20,28 +20,56 @@ class ContextGating(nn.Module):
         return maps * self.gate(maps).sigmoid()
 
 
-class BaselineCnn(nn.Module):
-    """The DCASE baseline's stack of 3x3 convolutions: `mel[B,M,bands]` to `[B,M',width]`."""
+class Glu(ContextGating):
+    """The baseline's variant, where the input gates its own projection."""
 
-    def __init__(self, bands: int, settings: CnnSettings) -> None:
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.gate(maps) * maps.sigmoid()
+
+
+ACTIVATIONS: dict[str, Callable[[int], nn.Module]] = {
+    "context_gating": ContextGating,
+    "glu": Glu,
+    "relu": lambda _: nn.ReLU(inplace=True),
+}
+
+
+class BaselineCnn(nn.Module):
+    """The DCASE baseline's stack of 3x3 convolutions: `mel[B,frames,bands]` to `[B,fewer frames,width]`."""
+
+    def __init__(self, frames: int, bands: int, settings: CnnSettings) -> None:
         super().__init__()
-        self.width = settings.channels[-1] * (bands // math.prod(across for _, across in settings.pooling))
-        if not self.width:
-            raise InputError(f"model.cnn.pooling leaves none of the front end's {bands} bands.")
         self.layers = nn.Sequential()
         for inputs, outputs, pooling in zip([1, *settings.channels], settings.channels, settings.pooling, strict=False):
+            if frames < pooling[0] or bands < pooling[1]:
+                raise InputError("model.cnn.pooling leaves nothing of the spectrogram.")
             layer = nn.Sequential(
-                nn.Conv2d(inputs, outputs, 3, padding=1),
-                nn.BatchNorm2d(outputs, eps=1e-3),
-                ContextGating(outputs) if settings.activation == "context_gating" else nn.ReLU(inplace=True),
+                self.convolution(inputs, outputs, frames),
+                nn.BatchNorm2d(outputs, eps=1e-3, momentum=settings.momentum),
+                ACTIVATIONS[settings.activation](outputs),
                 nn.Dropout(settings.dropout),
                 nn.AvgPool2d(pooling),
             )
             self.layers.append(layer)
+            frames, bands = frames // pooling[0], bands // pooling[1]
+        self.width = settings.channels[-1] * bands
+
+    def convolution(self, inputs: int, outputs: int, frames: int) -> nn.Module:
+        return nn.Conv2d(inputs, outputs, 3, padding=1)
 
     def forward(self, mel: Tensor) -> Tensor:
         maps = mel[:, None].to(memory_format=torch.channels_last)
         return self.layers(maps).permute(0, 2, 3, 1).flatten(2)
 
 
-CNNS: Registry[Callable[[int, CnnSettings], nn.Module]] = Registry("cnns", baseline=BaselineCnn)
+class FfdCnn(BaselineCnn):
+    """Every layer but the first has a full-frequency dynamic convolution."""
+
+    def convolution(self, inputs: int, outputs: int, frames: int) -> nn.Module:
+        plain = super().convolution(inputs, outputs, frames)
+        if not self.layers:
+            return plain
+        return nn.Sequential(plain, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True), DynamicFilter(outputs, frames))
+
+
+CNNS: Registry[type[BaselineCnn]] = Registry("cnns", baseline=BaselineCnn, ffd=FfdCnn)

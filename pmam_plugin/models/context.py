@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from pmam_plugin.config.settings import ContextSettings
+from pmam_plugin.config.model import ContextSettings
 from pmam_plugin.models.attention import attend, split_heads
 from pmam_plugin.registry import Registry
 

@@ -1,55 +1,25 @@
 """PMAM's encoder: a backbone and a CNN, merged on one frame grid."""
 
-from collections.abc import Callable, Iterable
-
 import torch
 from torch import Tensor, nn
 
-from pmam_plugin.config.settings import ModelSettings
+from pmam_plugin.config.model import PmamSettings
 from pmam_plugin.data.frames import FrameGrid, window_starts
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.cnn import CNNS
 from pmam_plugin.models.pooling import AttentionPooling, resample_time
-
-
-class PositionNorm(nn.Module):
-    """Subtracts the corpus mean at each position, then standardises.
-
-    Otherwise absolute position embeddings make the prototypes cluster time instead of sound.
-    """
-
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, shape: torch.Size) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("scale", torch.ones(shape[-1]))
-
-    def fit(self, batches: Iterable[Tensor], add_up: Callable[[Tensor], Tensor] = lambda sums: sums) -> None:
-        """`add_up` sums a tensor over the processes that share the work."""
-        sums = self.mean.new_zeros(3, *self.mean.shape, dtype=torch.float64)
-        for batch in batches:
-            sums[0] += len(batch)
-            sums[1] += batch.double().sum(0)
-            sums[2] += batch.double().square().sum(0)
-        count, total, squares = add_up(sums)
-        self.mean.copy_(total / count)
-        variance = (squares / count - (total / count).square()).flatten(0, -2).mean(0)
-        self.scale.copy_(variance.clamp_min(1e-6).rsqrt())
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) * self.scale
+from pmam_plugin.models.position_norm import PositionNorm
 
 
 class Encoder(nn.Module):
     """`mel[B,M,bands]` to latent frames `[B,T,width]`."""
 
-    def __init__(self, backbone: Backbone, settings: ModelSettings, clip_seconds: float) -> None:
+    def __init__(self, backbone: Backbone, settings: PmamSettings, clip_seconds: float) -> None:
         super().__init__()
         if backbone.reads_files and (settings.local_windows or settings.feature_norm == "position"):
             raise InputError("Stored embeddings need model.feature_norm=layer and model.local_windows=null.")
+        backbone.check_clip_length(clip_seconds)
         self.backbone = backbone
         self.grid = _frame_grid(backbone, settings.frame_length, clip_seconds)
         self.windows = settings.local_windows
@@ -61,9 +31,10 @@ class Encoder(nn.Module):
         )
         self.dropout = nn.Dropout(settings.feature_dropout)
         self.backbone_projection = nn.Linear(backbone.width, settings.width)
-        self.cnn = CNNS[settings.cnn.name](backbone.front_end.bands, settings.cnn) if settings.cnn else None
+        mel_shape = self.grid.samples // backbone.front_end.hop, backbone.front_end.bands
+        self.cnn = CNNS[settings.cnn.name](*mel_shape, settings.cnn) if settings.cnn else None
         if self.cnn is not None:
-            self.cnn_projection = nn.Linear(self.cnn.width, settings.width)  # type: ignore[arg-type]
+            self.cnn_projection = nn.Linear(self.cnn.width, settings.width)
             self.cnn_weight = nn.Parameter(torch.tensor(0.5))
 
     def forward(self, mel: Tensor, features: Tensor | None = None, window_step: float | None = None) -> Tensor:
@@ -106,9 +77,4 @@ def _frame_grid(backbone: Backbone, frame_length: float, clip_seconds: float) ->
     hop = round(frame_length * rate)
     if hop < mel_hop or hop % mel_hop:
         raise InputError(f"model.frame_length must be a multiple of the front end's {mel_hop / rate} s.")
-    if not 1 <= clip_seconds <= backbone.max_seconds:
-        raise InputError(
-            f"audio_max_len is {clip_seconds:g} s, but this backbone takes from 1 to {backbone.max_seconds:g} s "
-            "at a time. Longer recordings are cut to that length."
-        )
     return FrameGrid(rate, hop, round(clip_seconds * rate) // hop)

@@ -10,6 +10,10 @@ from torch import Tensor, nn
 from pmam_plugin.hardware import full_precision
 
 
+def _power(spectrum: Tensor) -> Tensor:
+    return spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
+
+
 class FrontEnd(nn.Module):
     """`audio[B,N]` to `mel[B,N//hop,bands]`, always in fp32. Subclasses set the filters and the scaling."""
 
@@ -27,7 +31,7 @@ class FrontEnd(nn.Module):
     def forward(self, audio: Tensor) -> Tensor:
         with full_precision(audio):
             spectrum = self.spectrum(audio.float())[:, : audio.shape[1] // self.hop]
-            return self.compress((spectrum.real.square() + spectrum.imag.square()) @ self.filters)
+            return self.compress(_power(spectrum) @ self.filters)
 
     def spectrum(self, audio: Tensor) -> Tensor:
         return torch.stft(audio, self.fft_size, self.hop, len(self.window), self.window, return_complex=True).mT
@@ -93,3 +97,36 @@ class KaldiMel(FrontEnd):
 
     def compress(self, power: Tensor) -> Tensor:
         return (power.clamp_min(torch.finfo(torch.float32).eps).log() - self.MEAN) / self.SPREAD
+
+
+class BeatsMel(KaldiMel):
+    """The same filterbank with Kaldi's own window, on 16-bit sample values."""
+
+    MEAN, SPREAD = 15.41663, 2 * 6.55582
+    PADDING = 0.0
+    per_db = math.log(10) / 10 / SPREAD
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.window.pow_(0.85)
+
+    def spectrum(self, audio: Tensor) -> Tensor:
+        return super().spectrum(audio * 2**15)
+
+
+class BaselineMel(FrontEnd):
+    """The DCASE baseline's mel of amplitudes, in dB: 16 ms hops, 128 ms windows, and 128 bands up to 8 kHz.
+
+    A centred transform gives one frame more than the audio has hops, and the baseline keeps it.
+    """
+
+    per_db = 1.0
+
+    def __init__(self, sample_rate: int = 16_000) -> None:
+        hop = round(0.016 * sample_rate)
+        filters = torchaudio.functional.melscale_fbanks(4 * hop + 1, 0, 8000, 128, sample_rate)
+        super().__init__(sample_rate, hop, torch.hamming_window(8 * hop, periodic=False), filters)
+
+    def forward(self, audio: Tensor) -> Tensor:
+        with full_precision(audio):
+            return 20 * (_power(self.spectrum(audio.float())).sqrt_() @ self.filters).clamp_min(1e-5).log10()

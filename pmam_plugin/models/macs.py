@@ -4,11 +4,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from pmam_plugin.models.pmam import Pmam
+from pmam_plugin.models.network import Network
 
 
 @torch.no_grad()
-def count_macs(model: Pmam) -> int:
+def count_macs(model: Network) -> int:
     """Multiply-accumulates in matrix products and convolutions, attention included, for 10 s of audio."""
     grid, backbone, device = model.trunk.grid, model.trunk.backbone, next(model.parameters()).device
     audio, valid = (

@@ -1,36 +1,28 @@
 """The PMAM network: a trunk that pretraining shapes, and classifiers on top of it."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
 
-import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from pmam_plugin.config.settings import ModelSettings
-from pmam_plugin.hardware import full_precision
-from pmam_plugin.models.backbones import Backbone, load_backbone
+from pmam_plugin.config.model import PmamSettings
+from pmam_plugin.data.batch import Batch
+from pmam_plugin.models.backbones import Backbone
+from pmam_plugin.models.backbones.vit import BlockStack
 from pmam_plugin.models.context import CONTEXT_NETWORKS
 from pmam_plugin.models.encoder import Encoder
+from pmam_plugin.models.network import Detection, Network, Output, Trunk
 from pmam_plugin.models.pooling import AttentionPooling, linear_softmax
+from pmam_plugin.models.position_norm import PositionNorm
 
 
-class Output(NamedTuple):
-    """Probabilities, in fp32."""
+class PmamTrunk(Trunk):
+    """The encoder, the context network and the tagging branch's pooling."""
 
-    frames: Tensor  # [B,T,C]
-    clip: Tensor  # [B,C], pooled from the frames
-    tags: Tensor  # [B,C], from the tagging branch
+    settings: PmamSettings
 
-
-class Trunk(nn.Module):
-    """Everything that knows nothing of the classes: the encoder, the context network and the tagging pooling."""
-
-    def __init__(self, settings: ModelSettings, clip_seconds: float = 10, backbone: Backbone | None = None) -> None:
-        """Without a `backbone`, the one that the settings name is loaded with its pretrained weights."""
+    def __init__(self, settings: PmamSettings, clip_seconds: float, backbone: Backbone) -> None:
         super().__init__()
-        if backbone is None:
-            backbone = load_backbone(settings.backbone)
         self.settings, self.clip_seconds = settings, clip_seconds
         self.encoder = Encoder(backbone, settings, clip_seconds)
         self.context = CONTEXT_NETWORKS[settings.context.name](settings.width, settings.context)
@@ -42,48 +34,46 @@ class Trunk(nn.Module):
         return self.encoder.backbone
 
     def encode(
-        self, mel: Tensor, valid: Tensor, embeddings: Tensor | None = None, window_step: float | None = None
+        self, mel: Tensor, batch: Batch, window_step: float | None = None, adapted_blocks: int = 0
     ) -> tuple[Tensor, Tensor]:
         """Latent frames `[B,T,D]` for the context network, and a summary `[B,D']` of each clip for tagging."""
-        features, patches = (
-            self.backbone.frames_and_tagging_input(mel) if embeddings is None else (embeddings, embeddings)
-        )
-        valid_steps = F.adaptive_max_pool1d(valid.float(), patches.shape[1]) > 0
+        if batch.embeddings is not None:
+            features = patches = batch.embeddings
+        elif batch.tokens is not None:
+            assert isinstance(self.backbone, BlockStack)
+            features, patches = self.backbone.resume(batch.tokens, self.backbone.frozen_blocks(adapted_blocks), mel)
+        else:
+            features, patches = self.backbone.frames_and_tagging_input(mel)
+        valid_steps = F.adaptive_max_pool1d(batch.valid.float(), patches.shape[1]) > 0
         valid_patches = valid_steps.repeat_interleave(self.backbone.frequency_patches, 1)
         return self.encoder(mel, features, window_step), self.tag_pooling(patches.flatten(1, -2), valid_patches)
 
+    def fit_position_norm(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> None:
+        assert isinstance(self.encoder.norm, PositionNorm)
+        self.encoder.norm.fit((self.backbone(self.mel(batch.audio)) for batch in batches), add_up)
 
-class Pmam(nn.Module):
-    def __init__(self, trunk: Trunk, classes: Sequence[str]) -> None:
-        super().__init__()
-        self.trunk, self.classes = trunk, tuple(classes)
-        self.heads = nn.ModuleDict(
-            {
-                "frames": nn.Linear(trunk.settings.width, len(classes)),
-                "tags": nn.Linear(trunk.backbone.width, len(classes)),
-            }
-        )
+    def hold_pretrained(self) -> None:
+        if self.encoder.cnn is not None:
+            self.encoder.cnn_weight.requires_grad_(False)
 
-    def forward(
-        self, mel: Tensor, valid: Tensor, embeddings: Tensor | None = None, *, as_teacher: bool = False
-    ) -> Output:
+
+class Pmam(Network):
+    trunk: PmamTrunk
+
+    def __init__(self, trunk: PmamTrunk, classes: Sequence[str]) -> None:
+        super().__init__(trunk, classes, frames=trunk.settings.width, tags=trunk.backbone.width)
+
+    def forward(self, mel: Tensor, batch: Batch, *, as_teacher: bool = False) -> Output:
         windows = self.trunk.settings.local_windows
-        latent, summary = self.trunk.encode(
-            mel, valid, embeddings, windows.teacher_step if windows and as_teacher else None
-        )
-        frames = self._classify("frames", self.trunk.context(latent, valid)).sigmoid()
-        return Output(frames, linear_softmax(frames, valid), self._classify("tags", summary).sigmoid())
+        latent, summary = self.trunk.encode(mel, batch, windows.teacher_step if windows and as_teacher else None)
+        frames = self.classify("frames", self.trunk.context(latent, batch.valid)).sigmoid()
+        return Output(frames, linear_softmax(frames, batch.valid), self.classify("tags", summary).sigmoid())
 
-    def detect(self, audio: Tensor, valid: Tensor, embeddings: Tensor | None = None) -> Tensor:
-        """Frame logits `[B,T,C]` at inference."""
-        return self.frame_logits(self.trunk.backbone.front_end(audio), valid, embeddings, local_windows=True)
+    def detect(self, audio: Tensor, valid: Tensor, embeddings: Tensor | None = None) -> Detection:
+        return Detection(self.frame_logits(self.trunk.mel(audio), valid, embeddings, local_windows=True))
 
     def frame_logits(self, mel: Tensor, valid: Tensor, embeddings: Tensor | None, *, local_windows: bool) -> Tensor:
         """Without the tagging branch, which spares PaSST its last blocks."""
         windows = self.trunk.settings.local_windows
         latent = self.trunk.encoder(mel, embeddings, windows.inference_step if windows and local_windows else None)
-        return self._classify("frames", self.trunk.context(latent, valid))
-
-    def _classify(self, head: str, features: Tensor) -> Tensor:
-        with full_precision(features):
-            return self.heads[head](features.to(torch.float32))
+        return self.classify("frames", self.trunk.context(latent, valid))

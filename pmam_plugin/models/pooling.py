@@ -19,10 +19,15 @@ def resample_time(frames: Tensor, length: int) -> Tensor:
     return F.interpolate(frames.mT, length, mode="linear").mT
 
 
+def weighted_mean(scores: Tensor, weights: Tensor, valid: Tensor) -> Tensor:
+    """Clip scores `[B,C]` from `scores[B,T,C]`."""
+    weights = weights * valid[..., None]
+    return (scores * weights).sum(1) / weights.sum(1).clamp_min(1e-12)
+
+
 def linear_softmax(scores: Tensor, valid: Tensor) -> Tensor:
-    """Clip scores `[B,C]`: the mean of `scores[B,T,C]`, each frame weighted by its own score."""
-    scores = scores * valid[..., None]
-    return scores.square().sum(1) / scores.sum(1).clamp_min(1e-12)
+    """Each frame is weighted by its own score."""
+    return weighted_mean(scores, scores, valid)
 
 
 class AttentionPooling(nn.Module):

@@ -3,16 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import nn
 
 from pmam_plugin import __version__
-from pmam_plugin.config.settings import ModelSettings
+from pmam_plugin.config.model import ModelSettings
 from pmam_plugin.errors import InputError
-from pmam_plugin.files import read_versioned, replacing, write_json
+from pmam_plugin.files import describing, read_versioned, replacing, write_json
 from pmam_plugin.models.backbones import BACKBONES
-from pmam_plugin.models.pmam import Pmam, Trunk
+from pmam_plugin.models.building import add_heads, build_trunk
+from pmam_plugin.models.network import Network, Trunk
 
 MODEL_FORMAT = 1
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
@@ -20,7 +22,9 @@ DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
 def save_weights(module: nn.Module, path: Path, metadata: dict[str, str] | None = None) -> None:
     with replacing(path) as draft:
-        save_file({name: value.contiguous() for name, value in module.state_dict().items()}, draft, metadata)
+        # Copies, as safetensors refuses tensors that share memory, which a GRU's and BEATs' do.
+        state = {name: value.to("cpu", copy=True).contiguous() for name, value in module.state_dict().items()}
+        draft.write_bytes(save(state, metadata))
 
 
 def load_weights(module: nn.Module, path: Path) -> None:
@@ -30,7 +34,7 @@ def load_weights(module: nn.Module, path: Path) -> None:
         raise InputError(f"{path}: missing, damaged or from another model: {str(error)[:300]}") from error
 
 
-def describe_model(model: Trunk | Pmam) -> dict[str, Any]:
+def describe_model(model: Trunk | Network) -> dict[str, Any]:
     trunk = model if isinstance(model, Trunk) else model.trunk
     settings = trunk.settings.model_dump(mode="json")
     # The options rebuild the architecture; where its first weights came from no longer matters.
@@ -38,28 +42,28 @@ def describe_model(model: Trunk | Pmam) -> dict[str, Any]:
     return {
         "format": MODEL_FORMAT,
         "written_by": __version__,
-        "architecture": "trunk" if model is trunk else "pmam",
-        "classes": list(model.classes) if isinstance(model, Pmam) else None,
+        "classes": list(model.classes) if isinstance(model, Network) else None,
         "clip_seconds": trunk.clip_seconds,
         "settings": settings,
     }
 
 
-def build_model(description: dict[str, Any]) -> Trunk | Pmam:
+def build_model(description: dict[str, Any]) -> Trunk | Network:
     """The architecture alone, for weights to be loaded into."""
-    settings = ModelSettings.model_validate(description["settings"])
+    settings: ModelSettings = TypeAdapter(ModelSettings).validate_python(description["settings"])
     backbone = BACKBONES[settings.backbone.name](**settings.backbone.options)
-    trunk = Trunk(settings, description["clip_seconds"], backbone)
-    return trunk if description["architecture"] == "trunk" else Pmam(trunk, description["classes"])
+    trunk = build_trunk(settings, description["clip_seconds"], backbone)
+    return trunk if description["classes"] is None else add_heads(trunk, description["classes"])
 
 
-def save_model(model: Trunk | Pmam, folder: Path) -> None:
+def save_model(model: Trunk | Network, folder: Path) -> None:
     save_weights(model, folder / WEIGHTS)
     write_json(folder / DESCRIPTION, describe_model(model))
 
 
-def _load(folder: Path) -> Trunk | Pmam:
-    model = build_model(read_versioned(folder / DESCRIPTION, MODEL_FORMAT))
+def _load(folder: Path) -> Trunk | Network:
+    with describing(folder / DESCRIPTION):
+        model = build_model(read_versioned(folder / DESCRIPTION, MODEL_FORMAT))
     load_weights(model, folder / WEIGHTS)
     return model
 
@@ -69,7 +73,7 @@ def load_trunk(folder: Path) -> Trunk:
     return model if isinstance(model, Trunk) else model.trunk
 
 
-def load_model(folder: Path) -> Pmam:
+def load_model(folder: Path) -> Network:
     model = _load(folder)
     if isinstance(model, Trunk):
         raise InputError(f"{folder}: a pretrained trunk, which has no classifier yet. Fine-tune it first.")

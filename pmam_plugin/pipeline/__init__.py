@@ -1,6 +1,7 @@
 """The stages of a run, from audio to results."""
 
+from pmam_plugin.pipeline.embedding import embed
 from pmam_plugin.pipeline.run import run
-from pmam_plugin.pipeline.saved import score_saved
+from pmam_plugin.pipeline.saved import ensemble, score_saved
 
-__all__ = ["run", "score_saved"]
+__all__ = ["embed", "ensemble", "run", "score_saved"]

@@ -1,23 +1,30 @@
 """A corpus with its audio converted, and what stages need from it."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch.utils.data import DataLoader
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.cache import CachedAudio, cached_audio, default_cache_dir
+from pmam_plugin.data.clip_arrays import WithStored, write_shard
 from pmam_plugin.data.clips import Clips
-from pmam_plugin.data.corpus import Corpus
+from pmam_plugin.data.corpus import Corpus, Recording
 from pmam_plugin.data.embeddings import StoredEmbeddings
+from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.data.sources import TRAINING_SPLITS
-from pmam_plugin.errors import InputError, some_of
-from pmam_plugin.evaluation.scores import Scores
+from pmam_plugin.data.summary import describe_copies
+from pmam_plugin.errors import InputError
+from pmam_plugin.evaluation.scores import Scores, average
 from pmam_plugin.files import fingerprint
-from pmam_plugin.inference import Detector
+from pmam_plugin.hardware import autocast
+from pmam_plugin.inference import Detector, Scorer
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.training.cluster import Cluster
 
@@ -30,24 +37,38 @@ class LoadedCorpus:
     audio: dict[Path, CachedAudio]
     cluster: Cluster
     stored: StoredEmbeddings | None
+    rate: int
+    embeddings: Path | None
 
     @classmethod
     def convert(cls, corpus: Corpus, backbone: Backbone, cluster: Cluster, embeddings: Path | None) -> "LoadedCorpus":
         """Decodes every file that is not in the cache yet, so that a bad one is found before training."""
-        if backbone.reads_files and not embeddings:
-            raise InputError("This model reads stored embeddings. Name their folder with embeddings=FOLDER.")
-        stored = StoredEmbeddings(embeddings, corpus, backbone.width) if embeddings and backbone.reads_files else None
+        embeddings, stored = embeddings or corpus.embeddings, None
+        if backbone.reads_files:
+            if not embeddings:
+                raise InputError(
+                    "This model reads stored embeddings. Name their folder with embeddings=FOLDER (`pmam embed` writes "
+                    "them), or train with a backbone: model.backbone.name=beats model.backbone.weights=FILE."
+                )
+            stored = StoredEmbeddings(embeddings, corpus, backbone.width)
         rate = backbone.front_end.sample_rate
         cache = cluster.settings.cache_dir or default_cache_dir()
-        paths = cluster.share_of(sorted({r.path for split in corpus.splits.values() for r in split.recordings}))
+        paths = sorted({r.path for split in corpus.splits.values() for r in split.recordings})
+        own = cluster.share_of(paths)
         with ThreadPoolExecutor(4) as pool:
-            converted = pool.map(lambda path: cached_audio(path, rate, cache), paths)
-            own = dict(zip(paths, cluster.progress(converted, "converting audio", total=len(paths)), strict=True))
-        loaded = cls(
-            corpus, {path: audio for part in cluster.gather(own) for path, audio in part.items()}, cluster, stored
-        )
-        loaded._warn_of_copies()
-        return loaded
+            converted = pool.map(lambda path: cached_audio(path, rate, cache), own)
+            audio = cluster.in_order(list(cluster.progress(converted, "converting audio", total=len(own))))
+        return cls(corpus, dict(zip(paths, audio, strict=True)), cluster, stored, rate, embeddings)
+
+    def without_copies(self) -> "LoadedCorpus":
+        """Copies of held-out clips would inflate the scores."""
+        copies = self.corpus.copies({path: audio.digest for path, audio in self.audio.items()})
+        for note in describe_copies(copies):
+            log.warning("%s", note)
+        return replace(self, corpus=self.corpus.without(copies))
+
+    def clips(self, grid: FrameGrid, splits: Sequence[str] = TRAINING_SPLITS) -> Clips:
+        return Clips(self.corpus, self.audio, grid, self.stored, splits)
 
     def present(self, splits: Iterable[str]) -> list[str]:
         return [name for name in splits if name in self.corpus.splits]
@@ -64,7 +85,7 @@ class LoadedCorpus:
         ]
         return fingerprint(self.audio_fingerprint(splits), self.corpus.classes, labels)
 
-    def batches(self, clips: Clips, positions: Sequence[int], label: str) -> Iterator[Batch]:
+    def batches(self, clips: Dataset[Batch], positions: Sequence[int], label: str) -> Iterator[Batch]:
         """This process's share of those clips, in order and on its device."""
         own, size = self.cluster.share_of(positions), self.cluster.settings.inference_batch
         groups = [own[start : start + size] for start in range(0, len(own), size)]
@@ -72,23 +93,46 @@ class LoadedCorpus:
         for batch in self.cluster.progress(loader, label):
             yield batch.to(self.cluster.device)
 
+    def store(
+        self, clips: Dataset[Batch], count: int, folder: Path, field: str, compute: Callable[[Batch], Tensor]
+    ) -> None:
+        """Write what `compute` gives for each of the `count` clips, for `WithStored` to read."""
+        # A resumed stage skips this, so it must leave the random numbers as they were.
+        with torch.no_grad(), torch.random.fork_rng([]), autocast(self.cluster.precision, self.cluster.device):
+            batches = map(compute, self.batches(clips, range(count), f"storing {field}"))
+            write_shard(folder, field, self.cluster.rank, self.cluster.world, count, batches)
+        self.cluster.gather(None)
+
+    @contextmanager
+    def storing(
+        self, clips: Dataset[Batch], count: int, folder: Path, field: str, compute: Callable[[Batch], Tensor]
+    ) -> Iterator[Dataset[Batch]]:
+        """The clips with one more field, which stays on disk until the block has succeeded."""
+        complete = folder / f"{field}.complete"
+        if not self.cluster.on_main(complete.exists):
+            self.store(clips, count, folder, field, compute)
+            self.cluster.on_main(complete.touch)
+        yield WithStored(clips, folder, field)
+        self.cluster.on_main(complete.unlink)
+        (folder / f"{field}-{self.cluster.rank}.npy").unlink()
+
     def score(self, detector: Detector, split: str) -> dict[str, Scores]:
         """Raw scores for a whole split. The processes share the work, and each gets all of the result."""
-        detector.model.to(self.cluster.device)
-        detector.precision, detector.batch_size = self.cluster.precision, self.cluster.settings.inference_batch
-        recordings = self.cluster.share_of(self.corpus.splits[split].recordings)
+        recordings = self.corpus.splits[split].recordings
+        own = self.cluster.share_of(recordings)
+        by_member = [self._suited_to(m.model.trunk.backbone)._score(m, own, split) for m in detector.members]
+        scores = self.cluster.in_order([average(members) for members in zip(*by_member, strict=True)])
+        return dict(sorted(zip((recording.id for recording in recordings), scores, strict=True)))
+
+    def _suited_to(self, backbone: Backbone) -> "LoadedCorpus":
+        """The members of an ensemble may differ in what they take."""
+        if backbone.front_end.sample_rate == self.rate and backbone.reads_files == bool(self.stored):
+            return self
+        return self.convert(self.corpus, backbone, self.cluster, self.embeddings)
+
+    def _score(self, scorer: Scorer, recordings: Sequence[Recording], split: str) -> list[Scores]:
+        scorer.model.to(self.cluster.device)
+        scorer.precision, scorer.batch_size = self.cluster.precision, self.cluster.settings.inference_batch
         streams = (self.audio[r.path].blocks() for r in self.cluster.progress(recordings, f"scoring {split}"))
         embeddings = map(self.stored.read, (r.path for r in recordings)) if self.stored else None
-        own = dict(zip((r.id for r in recordings), detector.score_streams(streams, embeddings), strict=True))
-        return dict(sorted(pair for part in self.cluster.gather(own) for pair in part.items()))
-
-    def _warn_of_copies(self) -> None:
-        splits = self.corpus.splits
-        trained_on = {
-            self.audio[r.path].digest for name in self.present(TRAINING_SPLITS) for r in splits[name].recordings
-        }
-        for name in splits.keys() - set(TRAINING_SPLITS):
-            if copies := [r.path.name for r in splits[name].recordings if self.audio[r.path].digest in trained_on]:
-                log.warning(
-                    "%s: %d clips have the same sound as a training clip: %s.", name, len(copies), some_of(copies)
-                )
+        return list(scorer.score_streams(streams, embeddings))

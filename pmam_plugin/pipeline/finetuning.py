@@ -1,69 +1,119 @@
 """The stages that need labels: the classifier alone, then the whole model."""
 
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
+from torch.utils.data import Dataset
+
 from pmam_plugin.config import Config
+from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clips import Clips
+from pmam_plugin.data.relabelling import Tagged, Weakified
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.files import fingerprint
-from pmam_plugin.inference import Detector
-from pmam_plugin.models.pmam import Pmam
+from pmam_plugin.inference import Detector, Scorer
+from pmam_plugin.models.building import add_heads
+from pmam_plugin.models.crnn import CrnnTrunk
+from pmam_plugin.models.network import Network, Trunk
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
 from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.pipeline.pretraining import TRUNK
 from pmam_plugin.pipeline.scoring import MODEL, VALIDATION_SPLITS, validation_score, validation_splits
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
+from pmam_plugin.pipeline.two_stage import pseudo_weak_labels, read_tags, tagging_score
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.mean_teacher import MeanTeacher, PhaseName
 from pmam_plugin.training.selection import KeepBest
 
+log = logging.getLogger(__name__)
+
 PHASES: tuple[PhaseName, ...] = ("head", "full")
 
 
-def finetune(run: RunFolder, config: Config, data: LoadedCorpus, clips: Clips, trunk: Stage) -> Stage:
-    stage = trunk
-    for phase in PHASES:
-        if getattr(config.finetune, phase).epochs:
-            stage = _phase(run, config, data, clips, stage, phase)
-    return stage
+@dataclass(frozen=True)
+class _Task:
+    """What one mean teacher is trained on, and how it is judged."""
+
+    name: str
+    clips: Dataset[Batch]
+    validate: Callable[[Network], float]
+    labels_from: str | None = None  # the stage that labelled the unlabelled clips
 
 
-def _phase(
-    run: RunFolder, config: Config, data: LoadedCorpus, clips: Clips, previous: Stage, phase: PhaseName
-) -> Stage:
-    settings, cluster, name = config.finetune, run.cluster, f"finetune-{phase}"
+@dataclass(frozen=True)
+class Finetuning:
+    run: RunFolder
+    config: Config
+    data: LoadedCorpus
+    clips: Clips
 
-    def work(folder: Path) -> Facts:
-        if (previous.folder / MODEL).exists():
-            model = load_model(previous.folder / MODEL)
-        else:
-            model = Pmam(load_trunk(previous.folder / TRUNK), data.corpus.classes)
-        pools = [(clips.positions[split], size) for split, size in settings.batch if size and split in clips.positions]
-        plan = BatchPlan(pools, int(fingerprint(config.seed, name), 16), cluster.rank, cluster.world)
-        module = MeanTeacher(model, settings, phase, clips, plan)
-        keep_best = KeepBest(
-            folder / "best.safetensors",
-            settings.validate_every,
-            lambda candidate: validation_score(Detector(candidate, config.decode), data),
-        )
-        validating = bool(validation_splits(data.corpus))
-        fit(module, cluster, label=name, folder=folder, logs=run.logs(folder), callbacks=[keep_best] * validating)
+    def __call__(self, trunk: Stage) -> Stage:
+        """From the stage that holds a trunk to the one that holds the selected model."""
+        data, clips = self.data, self.clips
 
-        def save() -> Facts:
-            if validating:
-                load_weights(module.teacher, keep_best.path)
-            save_model(module.teacher, folder / MODEL)
-            return keep_best.best() if validating else {"epoch": module.settings.epochs, "model": "teacher"}
+        def validate(model: Network) -> float:
+            return validation_score(Detector([Scorer(model, self.config.decode)]), data)
 
-        return cluster.on_main(save)
+        task = _Task("finetune", clips, validate)
+        if self.config.finetune.two_stage and "unlabeled" in clips.positions:
+            tagger = self._train(_Task("tagger", Weakified(clips), lambda model: tagging_score(model, data)), trunk)
+            tags = pseudo_weak_labels(self.run, data, tagger)
+            task = _Task("finetune", Tagged(clips, read_tags(tags, clips.positions["unlabeled"])), validate, tags.id)
+        elif self.config.finetune.two_stage:
+            log.warning("With no unlabelled clips to tag, two-stage training has only its second stage.")
+        return self._train(task, trunk)
 
-    inputs = {
-        "start": previous.id,
-        "data": data.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS]),
-        "settings": settings.model_dump(exclude=set(PHASES) - {phase}),
-        "decode": config.decode.model_dump(),
-        "precision": config.runtime.precision,
-        "processes": cluster.world,
-    }
-    return run.stage(name, inputs, work)
+    def _train(self, task: _Task, stage: Stage) -> Stage:
+        for phase in PHASES:
+            if getattr(self.config.finetune, phase).epochs:
+                stage = self._phase(task, stage, phase)
+        return stage
+
+    def _phase(self, task: _Task, previous: Stage, phase: PhaseName) -> Stage:
+        settings, cluster, name = self.config.finetune, self.run.cluster, f"{task.name}-{phase}"
+        positions, validating = self.clips.positions, bool(validation_splits(self.data.corpus))
+
+        def work(folder: Path) -> Facts:
+            if (previous.folder / MODEL).exists():
+                model = load_model(previous.folder / MODEL)
+            else:
+                model = add_heads(load_trunk(previous.folder / TRUNK), self.data.corpus.classes)
+            pools = [(positions[split], size) for split, size in settings.batch if size and split in positions]
+            plan = BatchPlan(pools, int(fingerprint(self.config.seed, name), 16), cluster.rank, cluster.world)
+            keep_best = KeepBest(folder / "best.safetensors", settings.validate_every, task.validate)
+            with self._embedded_once(model.trunk, task.clips, folder) as clips:
+                module = MeanTeacher(model, settings, phase, clips, plan)
+                logs = self.run.logs(folder)
+                fit(module, cluster, label=name, folder=folder, logs=logs, callbacks=[keep_best] * validating)
+
+            def save() -> Facts:
+                if validating:
+                    load_weights(module.teacher, keep_best.path)
+                save_model(module.teacher, folder / MODEL)
+                return keep_best.best() if validating else {"epoch": module.settings.epochs, "model": "teacher"}
+
+            return cluster.on_main(save)
+
+        inputs = {
+            "start": previous.id,
+            "data": self.data.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS]),
+            "pseudo_weak": task.labels_from,
+            "settings": settings.model_dump(exclude={"two_stage", *PHASES} - {phase}),
+            "decode": self.config.decode.model_dump(),
+            "precision": self.config.runtime.precision,
+            "processes": cluster.world,
+        }
+        return self.run.stage(name, inputs, work)
+
+    def _embedded_once(
+        self, trunk: Trunk, clips: Dataset[Batch], folder: Path
+    ) -> AbstractContextManager[Dataset[Batch]]:
+        """A CRNN's backbone is frozen and hears no augmentation."""
+        if not isinstance(trunk, CrnnTrunk) or trunk.backbone.reads_files:
+            return nullcontext(clips)
+        trunk.to(self.run.cluster.device).eval()
+        return self.data.storing(clips, len(self.clips), folder, "embeddings", lambda batch: trunk.embed(batch.audio))

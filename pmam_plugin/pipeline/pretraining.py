@@ -1,30 +1,37 @@
 """The stages that need no labels: feature statistics, then rounds of prototypes and masked prediction."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
+from torch.utils.data import Dataset
 from torch.utils.tensorboard import SummaryWriter
 
 from pmam_plugin.config import Config
+from pmam_plugin.config.settings import PretrainSettings
+from pmam_plugin.data.batch import Batch
+from pmam_plugin.data.clip_arrays import WithStored
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.files import fingerprint
-from pmam_plugin.hardware import autocast
-from pmam_plugin.models.encoder import PositionNorm
-from pmam_plugin.models.pmam import Trunk
+from pmam_plugin.hardware import autocast, full_precision
+from pmam_plugin.models.backbones.vit import BlockStack
+from pmam_plugin.models.pmam import PmamTrunk
 from pmam_plugin.models.storage import load_trunk, save_model, save_weights
 from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
 from pmam_plugin.prototypes.clustering import Prototypes
-from pmam_plugin.prototypes.pseudo_labels import PseudoLabelledClips, count_alive, write_pseudo_labels
+from pmam_plugin.prototypes.diagnosis import count_alive
 from pmam_plugin.training.loop import fit
-from pmam_plugin.training.masked_prediction import MaskedPrediction
+from pmam_plugin.training.masked_prediction import MaskedPrediction, MaskedReconstruction
+from pmam_plugin.training.phase import Phase
 
 log = logging.getLogger(__name__)
 
@@ -33,24 +40,66 @@ STATISTICS_CLIPS = 512
 SAMPLED_SHARE = 0.1  # of a clip's frames; neighbours are nearly alike, so more would add little
 
 
+class Round(NamedTuple):
+    """A set of prototypes, and the stage whose trunk gave the frames that they were fitted to."""
+
+    number: int
+    trunk: Stage
+    prototypes: Stage
+
+
+def clustered_frames(trunk: PmamTrunk, number: int, batch: Batch, precision: str) -> Tensor:
+    """The first round clusters the backbone's features, and later rounds the whole encoder's."""
+    encode = trunk.encoder.backbone_frames if number == 1 else trunk.encoder
+    with autocast(precision, batch.audio.device):
+        return encode(trunk.mel(batch.audio), batch.embeddings).float()
+
+
+def pseudo_labels(prototypes: Prototypes, frames: Tensor, valid: Tensor) -> Tensor:
+    with full_precision(frames):
+        return prototypes.posterior(frames.flatten(0, 1)).unflatten(0, valid.shape) * valid[..., None]
+
+
+def load_pmam_trunk(stage: Stage) -> PmamTrunk:
+    trunk = load_trunk(stage.folder / TRUNK)
+    assert isinstance(trunk, PmamTrunk)
+    return trunk
+
+
+def frozen_blocks_once(
+    trunk: PmamTrunk, settings: PretrainSettings, data: LoadedCorpus, clips: Clips, folder: Path
+) -> AbstractContextManager[Dataset[Batch]]:
+    """The clips, with the output of the blocks that LoRA leaves alone if the settings ask for it."""
+    backbone = trunk.backbone
+    if not (settings.cache_frozen and settings.lora and isinstance(backbone, BlockStack)):
+        return nullcontext(clips)
+    blocks = backbone.frozen_blocks(settings.lora.blocks)
+    trunk.to(data.cluster.device).eval()
+
+    def tokens(batch: Batch) -> Tensor:
+        return backbone.run(backbone.tokens(trunk.mel(batch.audio)), 0, blocks)
+
+    return data.storing(clips, len(clips), folder, "tokens", tokens)
+
+
 class Pretraining:
     def __init__(self, run: RunFolder, config: Config, data: LoadedCorpus, clips: Clips) -> None:
         self.run, self.config, self.data, self.clips = run, config, data, clips
         self.cluster = run.cluster
         self.common = {"audio": data.audio_fingerprint(TRAINING_SPLITS), "precision": config.runtime.precision}
+        self.rounds: list[Round] = []
 
     def __call__(self, trunk: Stage) -> Stage:
         """From the stage that holds the initial trunk to the one that holds the pretrained trunk."""
         if self.config.model.feature_norm == "position":
             trunk = self._statistics(trunk)
         for number in range(1, self.config.pretrain.iterations + 1):
-            prototypes = self._prototypes(trunk, number)
-            log.info("  %d of %d prototypes are alive", prototypes.facts["alive"], len(prototypes.facts["usage"]))
-            trunk = self._masked_prediction(trunk, prototypes, number)
+            prototypes = self._prototypes(trunk, number) if self.config.pretrain.target == "prototypes" else None
+            if prototypes:
+                log.info("  %d of %d prototypes are alive", prototypes.facts["alive"], len(prototypes.facts["usage"]))
+                self.rounds.append(Round(number, trunk, prototypes))
+            trunk = self._masked_training(trunk, prototypes, number)
         return trunk
-
-    def _load(self, stage: Stage) -> Trunk:
-        return load_trunk(stage.folder / TRUNK).to(self.cluster.device).eval()
 
     def _sample(self, positions: Sequence[int], count: int) -> list[int]:
         return sorted(np.random.default_rng(self.config.seed).permutation(positions)[:count].tolist())
@@ -58,14 +107,10 @@ class Pretraining:
     def _statistics(self, previous: Stage) -> Stage:
         @torch.no_grad()
         def work(folder: Path) -> None:
-            trunk = self._load(previous)
-            assert isinstance(trunk.encoder.norm, PositionNorm)
-            batches = self.data.batches(
-                self.clips, self._sample(range(len(self.clips)), STATISTICS_CLIPS), "statistics"
-            )
+            trunk = load_trunk(previous.folder / TRUNK).to(self.cluster.device).eval()
+            sample = self._sample(range(len(self.clips)), STATISTICS_CLIPS)
             with autocast(self.cluster.precision, self.cluster.device):
-                features = (trunk.backbone(trunk.backbone.front_end(batch.audio)) for batch in batches)
-                trunk.encoder.norm.fit(features, self.cluster.add_up)
+                trunk.fit_position_norm(self.data.batches(self.clips, sample, "statistics"), self.cluster.add_up)
             self.cluster.on_main(lambda: save_model(trunk, folder / TRUNK))
 
         return self.run.stage("statistics", {"trunk": previous.id, **self.common}, work)
@@ -75,7 +120,7 @@ class Pretraining:
 
         @torch.no_grad()
         def work(folder: Path) -> Facts:
-            trunk = self._load(previous)
+            trunk = load_pmam_trunk(previous).to(cluster.device).eval()
             sample = self._sample_frames(trunk, number)
 
             def fit_prototypes() -> Prototypes:
@@ -85,14 +130,17 @@ class Pretraining:
                 return prototypes.cpu()
 
             prototypes = cluster.on_main(fit_prototypes).to(cluster.device)
-            everything = range(len(self.clips))
-            posteriors = (
-                prototypes.posterior(frames.flatten(0, 1)).unflatten(0, valid.shape) * valid[..., None]
-                for frames, valid in self._frames(trunk, number, everything, "pseudo labels")
-            )
-            shape = (len(cluster.share_of(everything)), trunk.grid.frames, settings.count)
-            held = cluster.add_up(write_pseudo_labels(folder, cluster.rank, shape, posteriors))
-            usage = (held / held.sum()).tolist()
+            held = torch.zeros(settings.count, dtype=torch.float64)
+
+            def label(batch: Batch) -> Tensor:
+                labels = pseudo_labels(
+                    prototypes, clustered_frames(trunk, number, batch, cluster.precision), batch.valid
+                )
+                held.add_(labels.sum((0, 1)).cpu())
+                return labels
+
+            self.data.store(self.clips, len(self.clips), folder, "pseudo", label)
+            usage = torch.nn.functional.normalize(cluster.add_up(held), 1, 0).tolist()
             facts = {"alive": count_alive(usage), "usage": usage}
             if cluster.is_main:
                 with SummaryWriter(self.run.logs(folder)) as writer:
@@ -102,17 +150,7 @@ class Pretraining:
         inputs = {"trunk": previous.id, "settings": settings.model_dump(), "processes": cluster.world, **self.common}
         return self.run.stage(f"prototypes-{number}", inputs, work)
 
-    def _frames(
-        self, trunk: Trunk, number: int, positions: Sequence[int], label: str
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """The first round clusters the backbone's features, and later rounds the whole encoder's."""
-        encode = trunk.encoder.backbone_frames if number == 1 else trunk.encoder
-        for batch in self.data.batches(self.clips, positions, label):
-            with autocast(self.cluster.precision, self.cluster.device):
-                frames = encode(trunk.backbone.front_end(batch.audio), batch.embeddings)
-            yield frames.float(), batch.valid
-
-    def _sample_frames(self, trunk: Trunk, number: int) -> Tensor:
+    def _sample_frames(self, trunk: PmamTrunk, number: int) -> Tensor:
         """At most `sample_frames` frames of the real recordings, or of the synthetic ones if there are no others."""
         wanted = self.config.pretrain.prototypes.sample_frames
         real = [position for position, clip in enumerate(self.clips.clips) if clip.split != "synth"]
@@ -120,23 +158,36 @@ class Pretraining:
         per_clip = -(-wanted // len(clips))
         own = [
             frames[valid][torch.randperm(int(valid.sum()))[:per_clip]].cpu()
-            for batch in self._frames(trunk, number, clips, "sampling frames")
-            for frames, valid in zip(*batch, strict=True)
+            for batch in self.data.batches(self.clips, clips, "sampling frames")
+            for frames, valid in zip(
+                clustered_frames(trunk, number, batch, self.cluster.precision), batch.valid, strict=True
+            )
         ]
         sample = torch.cat([part for parts in self.cluster.gather(own) for part in parts])
         return sample[torch.randperm(len(sample))[:wanted]]
 
-    def _masked_prediction(self, previous: Stage, prototypes: Stage, number: int) -> Stage:
+    def _masked_training(self, previous: Stage, prototypes: Stage | None, number: int) -> Stage:
         settings, cluster, name = self.config.pretrain, self.cluster, f"pretrain-{number}"
 
         def work(folder: Path) -> None:
-            trunk = load_trunk(previous.folder / TRUNK)
-            means = load_file(prototypes.folder / PROTOTYPES)["model.means"]
-            seed = int(fingerprint(self.config.seed, name), 16)
+            trunk, seed = load_pmam_trunk(previous), int(fingerprint(self.config.seed, name), 16)
             plan = BatchPlan([(range(len(self.clips)), settings.batch_size)], seed, cluster.rank, cluster.world)
-            phase = MaskedPrediction(trunk, means, settings, PseudoLabelledClips(self.clips, prototypes.folder), plan)
-            fit(phase, cluster, label=name, folder=folder, logs=self.run.logs(folder))
+            with frozen_blocks_once(trunk, settings, self.data, self.clips, folder) as clips:
+                phase: Phase
+                if prototypes:
+                    means = load_file(prototypes.folder / PROTOTYPES)["model.means"]
+                    phase = MaskedPrediction(
+                        trunk, means, settings, WithStored(clips, prototypes.folder, "pseudo"), plan
+                    )
+                else:
+                    phase = MaskedReconstruction(trunk, settings, clips, plan)
+                fit(phase, cluster, label=name, folder=folder, logs=self.run.logs(folder))
             cluster.on_main(lambda: save_model(trunk, folder / TRUNK))
 
-        inputs = {"prototypes": prototypes.id, "settings": settings.model_dump(exclude={"iterations", "prototypes"})}
+        inputs = {
+            "start": (prototypes or previous).id,
+            "settings": settings.model_dump(exclude={"iterations", "prototypes"}),
+            "processes": cluster.world,
+            **self.common,
+        }
         return self.run.stage(name, inputs, work)

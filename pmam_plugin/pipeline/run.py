@@ -15,13 +15,16 @@ from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.data.summary import describe
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Filter
-from pmam_plugin.files import content_fingerprint, replacing
-from pmam_plugin.models.pmam import Trunk
-from pmam_plugin.models.storage import DESCRIPTION, load_trunk, save_model
+from pmam_plugin.files import content_fingerprint, write_text
+from pmam_plugin.inference import Detector, Scorer
+from pmam_plugin.models.backbones.vit import BlockStack
+from pmam_plugin.models.building import build_trunk
+from pmam_plugin.models.storage import DESCRIPTION, load_model, load_trunk, save_model
 from pmam_plugin.pipeline.audio import LoadedCorpus
-from pmam_plugin.pipeline.finetuning import finetune
+from pmam_plugin.pipeline.finetuning import Finetuning
 from pmam_plugin.pipeline.pretraining import TRUNK, Pretraining
-from pmam_plugin.pipeline.scoring import MODEL, SCORES, TEST_SPLITS, score_tests, tune_detector, validation_splits
+from pmam_plugin.pipeline.reporting import REPORT, report
+from pmam_plugin.pipeline.scoring import MODEL, VALIDATION_SPLITS, finish_detector, validation_splits
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
 from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS
 from pmam_plugin.training.cluster import Cluster
@@ -38,33 +41,40 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
     log.info("%s", describe(corpus))
     corpus = corpus.limited(config.max_clips)
 
-    folder = RunFolder(Path(out), cluster, config.seed)
+    folder, settings = RunFolder(Path(out), cluster, config.seed), config.model_dump(mode="json")
     with folder.claimed():
-        cluster.on_main(lambda: _write_config(config, folder.path / "config.yaml"))
         trunk = _initial_trunk(folder, config, corpus)
         data, clips = _load_audio(config, corpus, trunk, cluster)
+        cluster.on_main(lambda: write_text(folder.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False)))
+        pretraining = Pretraining(folder, config, data, clips)
         if not config.start_from:
-            trunk = Pretraining(folder, config, data, clips)(trunk)
-        outputs: dict[str, Path] = {TRUNK: trunk.folder / TRUNK}
+            trunk = pretraining(trunk)
+        outputs: dict[str, Path] = {}
         results: Facts = {}
         if _labelled_splits(corpus) and not pretrain_only:
-            model = finetune(folder, config, data, clips, trunk)
-            detector = tune_detector(folder, config, data, model)
-            outputs[MODEL] = detector.folder / MODEL
-            if data.present(TEST_SPLITS):
-                tests = score_tests(folder, data, detector, model.facts["model"])
-                outputs[SCORES], results = tests.folder / SCORES, tests.facts
-            results |= {**detector.facts, "selected": model.facts}
-        results |= provenance(folder, corpus)
-        results["config"] = config.model_dump(mode="json")
+            model = Finetuning(folder, config, data, clips)(trunk)
+
+            def load() -> Detector:
+                return Detector([Scorer(load_model(model.folder / MODEL), config.decode)])
+
+            outputs, results = finish_detector(folder, config, data, model.id, load, model.facts["model"])
+            results["selected"] = model.facts
+        outputs[TRUNK] = trunk.folder / TRUNK
+        if config.report:
+            page = report(pretraining, outputs.get(MODEL), results)
+            outputs[REPORT], results = page.folder / REPORT, results | page.facts
+        results["training_data"] = data.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS])
+        results |= {**provenance(folder, data.corpus), "config": settings}
         folder.publish(outputs, results)
     return results
 
 
 def _load_audio(config: Config, corpus: Corpus, initial: Stage, cluster: Cluster) -> tuple[LoadedCorpus, Clips]:
     trunk = load_trunk(initial.folder / TRUNK)
-    data = LoadedCorpus.convert(corpus, trunk.backbone, cluster, config.embeddings)
-    return data, Clips(corpus, data.audio, trunk.grid, data.stored)
+    if config.pretrain.cache_frozen and not isinstance(trunk.backbone, BlockStack):
+        raise InputError("pretrain.cache_frozen needs a Transformer backbone: passt, ast or whisper.")
+    data = LoadedCorpus.convert(corpus, trunk.backbone, cluster, config.embeddings).without_copies()
+    return data, data.clips(trunk.grid)
 
 
 def _labelled_splits(corpus: Corpus) -> list[str]:
@@ -96,7 +106,7 @@ def _initial_trunk(folder: RunFolder, config: Config, corpus: Corpus) -> Stage:
         raise InputError(f"{config.start_from}: not a finished run; it has no {TRUNK} folder.")
 
     def save(target: Path) -> None:
-        trunk = load_trunk(source) if source else Trunk(config.model, corpus.clip_seconds)
+        trunk = load_trunk(source) if source else build_trunk(config.model, corpus.clip_seconds)
         if trunk.clip_seconds != corpus.clip_seconds:
             raise InputError(f"{config.start_from}: was pretrained with audio_max_len {trunk.clip_seconds:g}.")
         save_model(trunk, target / TRUNK)
@@ -127,8 +137,3 @@ def provenance(folder: RunFolder, corpus: Corpus) -> Facts:
             **{name: importlib.metadata.version(name) for name in libraries},
         },
     }
-
-
-def _write_config(config: Config, path: Path) -> None:
-    with replacing(path) as draft:
-        draft.write_text(yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False), encoding="utf-8")

@@ -1,7 +1,7 @@
 """Validating a model, tuning its post-processing, and scoring the test splits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pmam_plugin.config import Config
@@ -13,13 +13,13 @@ from pmam_plugin.evaluation.postprocess import Filter, postprocess
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores, write_score_folder
 from pmam_plugin.evaluation.tuning import tune_filters, tune_thresholds, untuned_filters
-from pmam_plugin.inference.detector import Detector, Postprocessing
+from pmam_plugin.inference import Detector
+from pmam_plugin.inference.streams import Postprocessing
 from pmam_plugin.models.macs import count_macs
-from pmam_plugin.models.storage import load_model
 from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
 
-MODEL, SCORES = "model", "scores"
+MODEL, SCORES, REFERENCE = "model", "scores", "reference"
 VALIDATION_SPLITS = ("synth_val", "maestro_val")
 TEST_SPLITS = ("test", "maestro_test")
 
@@ -41,9 +41,35 @@ def validation_score(detector: Detector, data: LoadedCorpus) -> float:
     return total
 
 
-def tune_detector(run: RunFolder, config: Config, data: LoadedCorpus, model: Stage) -> Stage:
+def finish_detector(
+    run: RunFolder,
+    config: Config,
+    data: LoadedCorpus,
+    source: object,
+    load: Callable[[], Detector],
+    role: str = "teacher",
+) -> tuple[dict[str, Path], Facts]:
+    """Tune the detector that `source` identifies, and test it. Returns the outputs by name, and the results."""
+    tuned = _tune_detector(run, config, data, source, load)
+    if not data.present(TEST_SPLITS):
+        return {MODEL: tuned.folder / MODEL}, dict(tuned.facts)
+
     def work(folder: Path) -> Facts:
-        detector = Detector(load_model(model.folder / MODEL), config.decode)
+        return score_splits(Detector.load(tuned.folder / MODEL, run.cluster.device), data, TEST_SPLITS, folder, role)
+
+    tests = run.stage("test", {"detector": tuned.id, "data": data.labelled_fingerprint(TEST_SPLITS)}, work)
+    return {MODEL: tuned.folder / MODEL, **scored_outputs(tests)}, tests.facts | tuned.facts
+
+
+def scored_outputs(stage: Stage) -> dict[str, Path]:
+    return {name: stage.folder / name for name in (SCORES, REFERENCE) if (stage.folder / name).exists()}
+
+
+def _tune_detector(
+    run: RunFolder, config: Config, data: LoadedCorpus, source: object, load: Callable[[], Detector]
+) -> Stage:
+    def work(folder: Path) -> Facts:
+        detector = load()
         raw = data.score(detector, "synth_val") if "synth_val" in validation_splits(data.corpus) else {}
 
         def tune() -> Facts:
@@ -56,14 +82,14 @@ def tune_detector(run: RunFolder, config: Config, data: LoadedCorpus, model: Sta
             detector.save(folder / MODEL)
             return {
                 "validation": {method: {"psds1": merit} for method, merit in merits.items()} if raw else {},
-                "parameters": sum(parameter.numel() for parameter in detector.model.parameters()),
-                "macs": count_macs(detector.model),
+                "parameters": sum(parameter.numel() for m in detector.members for parameter in m.model.parameters()),
+                "macs": sum(count_macs(member.model) for member in detector.members),
             }
 
         return run.cluster.on_main(tune)
 
     settings = [(method, chosen.model_dump()) for method, chosen in config.postprocess.items()]
-    return run.stage("detector", {"model": model.id, "postprocess": settings}, work)
+    return run.stage("detector", {"model": source, "postprocess": settings}, work)
 
 
 def _tune(method: str, config: Config, corpus: Corpus, raw: dict[str, Scores]) -> tuple[Postprocessing, float]:
@@ -82,18 +108,19 @@ def _tune(method: str, config: Config, corpus: Corpus, raw: dict[str, Scores]) -
 def score_splits(
     detector: Detector, data: LoadedCorpus, splits: Sequence[str], folder: Path, model: str = "teacher"
 ) -> Facts:
-    """Write raw and post-processed scores under `folder`, and return the metrics by split and method."""
+    """Write the scores and their reference under `folder`, and return the metrics by split and method."""
     raw = {name: data.score(detector, name) for name in data.present(splits)}
-
     references = {name: Reference.of_split(data.corpus.splits[name]) for name in raw}
-    folders = {name: folder / "maestro" if name == "maestro_test" else folder for name in raw}
+    folders = {name: folder / SCORES / ("maestro" if name == "maestro_test" else "") for name in raw}
 
     def measure() -> Facts:
         results: Facts = defaultdict(dict)
+        if "test" in references:
+            references["test"].write(folder / REFERENCE)
         for name, scores in raw.items():
             write_score_folder(folders[name] / "raw", scores)
-        for method, (filters, thresholds) in detector.postprocessing.items():
-            processed = {name: {clip: postprocess(s, filters) for clip, s in raw[name].items()} for name in raw}
+        for method, (_, thresholds) in detector.postprocessing.items():
+            processed = {name: {clip: detector.postprocess(s, method) for clip, s in raw[name].items()} for name in raw}
             for name, scores in processed.items():
                 write_score_folder(folders[name] / method, scores)
                 if name == "maestro_test":
@@ -106,11 +133,3 @@ def score_splits(
         return dict(results)
 
     return data.cluster.on_main(measure)
-
-
-def score_tests(run: RunFolder, data: LoadedCorpus, detector: Stage, model: str) -> Stage:
-    def work(folder: Path) -> Facts:
-        loaded = Detector.load(detector.folder / MODEL, run.cluster.device)
-        return score_splits(loaded, data, TEST_SPLITS, folder / SCORES, model)
-
-    return run.stage("test", {"detector": detector.id, "data": data.labelled_fingerprint(TEST_SPLITS)}, work)

@@ -14,16 +14,24 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from pmam_plugin.errors import InputError
-from pmam_plugin.files import fingerprint, read_versioned, replacing, write_json
+from pmam_plugin.files import (
+    RESULTS,
+    RUN_FORMAT,
+    fingerprint,
+    read_versioned,
+    remove,
+    replacing,
+    write_json,
+    write_text,
+)
 from pmam_plugin.pipeline.energy import EMISSIONS, collect_emissions, tracking_energy
 from pmam_plugin.training.cluster import Cluster
 from pmam_plugin.training.loop import CHECKPOINT
 
 log = logging.getLogger(__name__)
 
-RUN_FORMAT = 1
-RECORD = "stage.json"
-OUTPUTS = ("model", "trunk", "scores", "codecarbon", "results.json")
+RECORD, CLOCK = "stage.json", "seconds.txt"
+OUTPUTS = (RESULTS, "model", "trunk", "scores", "reference", "codecarbon", "report.html")
 Facts = dict[str, Any]
 
 
@@ -59,6 +67,8 @@ class RunFolder:
                 lock.acquire(blocking=False)
             except Timeout:
                 raise InputError(f"{self.path}: another process is working on this run.") from None
+            for abandoned in (*self.path.glob(".*.draft"), *self.path.glob(".*.old")):
+                remove(abandoned)
 
         self.cluster.on_main(claim)
         try:
@@ -85,7 +95,7 @@ class RunFolder:
         log.info("%s: %s", name, "continuing" if (partial / CHECKPOINT).exists() else "starting")
         self.cluster.on_main(lambda: partial.mkdir(exist_ok=True))
         torch.manual_seed(int(fingerprint(self.seed, name), 16))
-        started = time.monotonic()
+        started = time.monotonic() - self.cluster.on_main(lambda: _seconds_so_far(partial))
         country = self.cluster.settings.energy_country if self.cluster.is_main else None
         with tracking_energy(country, name, partial):
             facts = work(partial) or {}
@@ -95,25 +105,48 @@ class RunFolder:
         def finish() -> None:
             write_json(partial / RECORD, {"format": RUN_FORMAT, "inputs": inputs, "seconds": seconds, "facts": facts})
             partial.rename(folder)
-            for leftover in (*folder.glob(CHECKPOINT), *folder.glob(".*.draft")):
-                leftover.unlink()
+            for leftover in (folder / CHECKPOINT, folder / CLOCK, *folder.rglob(".*.draft")):
+                remove(leftover)
 
         self.cluster.on_main(finish)
         log.info("%s: done in %s", name, tqdm.format_interval(seconds))
 
-    def publish(self, folders: dict[str, Path], results: Facts) -> None:
+    def publish(self, outputs: dict[str, Path], results: Facts) -> None:
         """Copy this run's outputs to their fixed names. While results.json is there, it describes the others."""
 
         def copy() -> None:
-            (self.path / "results.json").unlink(missing_ok=True)
+            self._set_earlier_results_aside(results["stages"])
             for name in OUTPUTS:
-                if name in folders:
+                if name in outputs:
                     with replacing(self.path / name) as draft:
-                        shutil.copytree(folders[name], draft)
-                elif (self.path / name).is_dir():
-                    shutil.rmtree(self.path / name)
+                        (shutil.copytree if outputs[name].is_dir() else shutil.copy)(outputs[name], draft)
+                else:
+                    remove(self.path / name)
             if any((stage.folder / EMISSIONS).exists() for stage in self.finished):
                 collect_emissions([(stage.name, stage.folder) for stage in self.finished], self.path / "codecarbon")
-            write_json(self.path / "results.json", {**results, "format": RUN_FORMAT})
+            write_json(self.path / RESULTS, {**results, "format": RUN_FORMAT})
 
         self.cluster.on_main(copy)
+
+    def _set_earlier_results_aside(self, stages: list[str]) -> None:
+        earlier = (
+            read_versioned(self.path / RESULTS, RUN_FORMAT)["stages"] if (self.path / RESULTS).exists() else stages
+        )
+        if earlier != stages:
+            target = self.path / "earlier" / fingerprint(earlier)[:10]
+            remove(target)  # if it is there, it is a copy of the same
+            target.mkdir(parents=True)
+            for name in OUTPUTS:
+                if (self.path / name).exists():
+                    (self.path / name).rename(target / name)
+            log.info("The results of other settings or data that were here are now in %s", target)
+
+
+def _seconds_so_far(partial: Path) -> float:
+    """What interrupted attempts spent, up to their last checkpoint. The clock file's date is an attempt's start."""
+    clock, checkpoint = partial / CLOCK, partial / CHECKPOINT
+    seconds = 0.0
+    if checkpoint.exists() and clock.exists():
+        seconds = float(clock.read_text()) + max(checkpoint.stat().st_mtime - clock.stat().st_mtime, 0)
+    write_text(clock, repr(seconds))
+    return seconds

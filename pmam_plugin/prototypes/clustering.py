@@ -3,9 +3,11 @@
 import math
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pmam_plugin.config.settings import PrototypeSettings
@@ -128,6 +130,13 @@ class Prototypes(nn.Module):
         self.model = PROTOTYPE_MODELS[settings.name](settings.count, kept, settings.max_iterations)
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("axes", torch.zeros(width, kept) if settings.pca else None)
+
+    @classmethod
+    def load(cls, path: Path, settings: PrototypeSettings) -> "Prototypes":
+        state = load_file(path)
+        prototypes = cls(settings, len(state["centre"]))
+        prototypes.load_state_dict(state)
+        return prototypes
 
     @property
     def means(self) -> Tensor:

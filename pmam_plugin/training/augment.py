@@ -8,7 +8,6 @@ from torch import Tensor
 from pmam_plugin.config.settings import AugmentSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.frames import FrameGrid
-from pmam_plugin.models.pooling import resample_time
 
 
 class Augmenter:
@@ -19,20 +18,28 @@ class Augmenter:
 
     def rearrange(self, mel: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
         settings = self.settings
-        batch = batch.map_sequences(lambda sequence: resample_time(sequence, self.grid.frames))
         if settings.shift:
             frames = torch.randn(len(mel), device=mel.device) * self.grid.frames_in(settings.shift)
             mel, batch = shift(mel, batch, frames.round().long())
-        if torch.rand(()) < settings.mixup:
-            ratio = torch.distributions.Beta(*map(float, settings.mixup_beta)).sample().item()
-            mel, batch = mixup(mel, batch, draw_partners(batch), ratio)
+        if settings.mixup and torch.rand(()) < settings.mixup:
+            ratio = (
+                torch.distributions.Beta(float(settings.mixup_beta[0]), float(settings.mixup_beta[1])).sample().item()
+            )
+            partners = draw_partners(batch)
+            if not settings.mixup_unlabelled:
+                partners = partners.where(batch.has_weak, torch.arange(len(mel), device=mel.device))
+            if settings.mixup_domain == "log":
+                return mixup(mel, batch, partners, ratio)
+            per_neper = self.per_db * 20 / math.log(10)
+            amplitudes, batch = mixup((mel / per_neper).exp(), batch, partners, ratio)
+            mel = amplitudes.log() * per_neper
         return mel, batch
 
     def recolour(self, mel: Tensor) -> Tensor:
         if self.settings.warp:
             mel = warp_frequency(mel, self.settings.warp)
         if self.settings.filter_db:
-            mel = mel + step_filter(mel, self.settings) * self.per_db
+            mel = mel + filter_gains(mel, self.settings) * self.per_db
         return mel
 
 
@@ -67,16 +74,22 @@ def mixup(mel: Tensor, batch: Batch, partners: Tensor, ratio: float) -> tuple[Te
     )
 
 
-def step_filter(mel: Tensor, settings: AugmentSettings) -> Tensor:
-    """FilterAugment (Nam et al., 2022): gains `[B,1,bins]` in dB, constant within each of a few random bands."""
+def filter_gains(mel: Tensor, settings: AugmentSettings) -> Tensor:
+    """FilterAugment (Nam et al., 2022): gains `[B,1,bins]` in dB, constant or linear within a few random bands."""
     clips, _, bins = mel.shape
     narrowest = min(settings.filter_min_bins, bins)
     bands = min(int(torch.randint(settings.filter_bands[0], settings.filter_bands[1] + 1, ())), bins // narrowest)
     slack = torch.randint(bins - bands * narrowest + 1, (clips, bands - 1), device=mel.device).sort(1).values
     edges = slack + narrowest * torch.arange(1, bands, device=mel.device)
     band_of_bin = (torch.arange(bins, device=mel.device)[:, None] >= edges[:, None]).sum(2)
-    gains = mel.new_empty(clips, bands).uniform_(-settings.filter_db, settings.filter_db)
-    return gains.gather(1, band_of_bin)[:, None]
+    gains = mel.new_empty(clips, bands + 1).uniform_(-settings.filter_db, settings.filter_db)
+    at_start = gains.gather(1, band_of_bin)
+    if settings.filter_shape == "step":
+        return at_start[:, None]
+    edges = torch.cat([edges.new_zeros(clips, 1), edges, edges.new_full((clips, 1), bins)], 1)
+    start, stop = edges.gather(1, band_of_bin), edges.gather(1, band_of_bin + 1)
+    along = (torch.arange(bins, device=mel.device, dtype=mel.dtype) - start) / (stop - start)
+    return at_start.lerp(gains.gather(1, band_of_bin + 1), along)[:, None]
 
 
 def warp_frequency(mel: Tensor, amount: float) -> Tensor:

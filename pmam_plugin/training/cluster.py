@@ -61,6 +61,11 @@ class Cluster:
         torch.distributed.all_gather_object(items, item)
         return items
 
+    def in_order(self, own: Sequence[Item]) -> list[Item]:
+        """Results for every process's `share_of` some items, in the order of those items."""
+        shares = self.gather(own)
+        return [shares[at % self.world][at // self.world] for at in range(sum(map(len, shares)))]
+
     def add_up(self, tensor: Tensor) -> Tensor:
         return torch.stack(self.gather(tensor.cpu())).sum(0).to(tensor.device)
 

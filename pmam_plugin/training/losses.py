@@ -16,6 +16,10 @@ def cross_entropy(probabilities: Tensor, targets: Tensor) -> Tensor:
     return -(targets * (probabilities + EPSILON).log() + (1 - targets) * (1 - probabilities + EPSILON).log())
 
 
+def squared_error(values: Tensor, targets: Tensor) -> Tensor:
+    return (values - targets).square()
+
+
 def shares(counted: Tensor) -> Tensor:
     """Weights that add up to 1 over what is counted, or to 0 if nothing is."""
     return counted / counted.sum().clamp_min(1)

@@ -1,4 +1,4 @@
-"""PMAM's pretraining: predict the prototypes of masked frames."""
+"""Pretraining: predict the prototypes of masked frames, or the frames themselves."""
 
 from collections.abc import Callable, Iterator
 
@@ -11,10 +11,10 @@ from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.hardware import full_precision
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.masking import BlockMask
-from pmam_plugin.models.pmam import Trunk
+from pmam_plugin.models.pmam import PmamTrunk
 from pmam_plugin.models.pooling import linear_softmax
 from pmam_plugin.training.augment import Augmenter
-from pmam_plugin.training.losses import OBJECTIVES, cross_entropy, shares, similarity, weighted_sum
+from pmam_plugin.training.losses import OBJECTIVES, cross_entropy, shares, similarity, squared_error, weighted_sum
 from pmam_plugin.training.phase import Phase, RateGroups
 
 
@@ -34,26 +34,21 @@ def add_lora(backbone: Backbone, settings: LoraSettings | None) -> Callable[[], 
     return peft.LoraModel(backbone, config, "default").merge_and_unload
 
 
-class MaskedPrediction(Phase):
-    """One round of pretraining. It changes `trunk` in place, and leaves it a plain trunk with LoRA merged."""
+class MaskedPhase(Phase):
+    """One round of pretraining, in which the context network fills in masked frames. It changes `trunk` in place."""
 
     settings: PretrainSettings
-    means: Tensor
 
     def __init__(
-        self, trunk: Trunk, means: Tensor, settings: PretrainSettings, clips: Dataset[Batch], plan: BatchPlan
+        self, trunk: PmamTrunk, target_width: int, settings: PretrainSettings, clips: Dataset[Batch], plan: BatchPlan
     ) -> None:
         super().__init__(settings, clips, plan)
         self.trunk = trunk.requires_grad_(True).train()
-        self.merge_lora = add_lora(trunk.backbone, settings.lora)
-        self.augment = Augmenter(settings.augment, trunk.grid, trunk.backbone.front_end.per_db)
-        self.objective = OBJECTIVES[settings.objective]
-        self.register_buffer("means", means.clone())
+        self.augment = Augmenter(settings.augment, trunk.grid, trunk.front_end.per_db)
         width = trunk.settings.width
         self.mask = BlockMask(width, trunk.grid, settings.mask)
         hidden = [nn.Linear(width, width), nn.GELU()] if settings.predictor_layers == 2 else []
-        self.predictor = nn.Sequential(*hidden, nn.Linear(width, means.shape[1]))
-        self.tagger = nn.Linear(trunk.backbone.width, len(means))
+        self.predictor = nn.Sequential(*hidden, nn.Linear(width, target_width))
 
     def rate_groups(self) -> RateGroups:
         return [
@@ -62,23 +57,65 @@ class MaskedPrediction(Phase):
         ]
 
     def losses(self, batch: Batch, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
-        with full_precision(batch.audio):
-            mel, batch = self.augment.rearrange(self.trunk.backbone.front_end(batch.audio), batch)
+        mel, batch = self.trunk.inputs(batch)
+        with full_precision(mel):
+            if batch.tokens is None:  # stored tokens cannot follow a shift or a mix
+                mel, batch = self.augment.rearrange(mel, batch)
             mel = self.augment.recolour(mel)
-        assert batch.pseudo is not None
         masked = self.mask.draw(batch.valid)
-        frame_weights, clip_weight = shares(masked), 1 / len(mel)
+        weights = shares(masked)
         for rows in parts:
-            valid, pseudo, scored = batch.valid[rows], batch.pseudo[rows], masked[rows]
-            latent, summary = self.trunk.encode(mel[rows], valid, batch.embeddings_of(rows))
-            predictions = self.predictor(self.trunk.context(self.mask(latent, scored, valid), valid)[scored])
-            with full_precision(mel):
-                by_frame = self.objective(
-                    similarity(predictions, self.means), pseudo[scored], self.settings.temperature
-                )
-                by_clip = cross_entropy(self.tagger(summary.float()).sigmoid(), linear_softmax(pseudo, valid)).mean(1)
-            frames, tags = weighted_sum(by_frame, frame_weights[rows][scored]), by_clip.sum() * clip_weight
-            yield {"loss": frames + self.settings.tagging_weight * tags, "prototypes": frames, "tagging": tags}
+            yield self.terms(mel[rows], batch.rows(rows), masked[rows], weights[rows][masked[rows]], 1 / len(mel))
+
+    def terms(self, mel: Tensor, part: Batch, masked: Tensor, by_frame: Tensor, by_clip: float) -> dict[str, Tensor]:
+        """`by_frame` and `by_clip` are each masked frame's and each clip's share of the whole batch."""
+        raise NotImplementedError
+
+    def predict(self, latent: Tensor, masked: Tensor, valid: Tensor) -> Tensor:
+        return self.predictor(self.trunk.context(self.mask(latent, masked, valid), valid)[masked])
+
+
+class MaskedPrediction(MaskedPhase):
+    """PMAM's round. It leaves a plain trunk, with LoRA merged."""
+
+    means: Tensor
+
+    def __init__(
+        self, trunk: PmamTrunk, means: Tensor, settings: PretrainSettings, clips: Dataset[Batch], plan: BatchPlan
+    ) -> None:
+        super().__init__(trunk, means.shape[1], settings, clips, plan)
+        self.merge_lora = add_lora(trunk.backbone, settings.lora)
+        self.objective = OBJECTIVES[settings.objective]
+        self.register_buffer("means", means.clone())
+        self.tagger = nn.Linear(trunk.backbone.width, len(means))
+
+    def terms(self, mel: Tensor, part: Batch, masked: Tensor, by_frame: Tensor, by_clip: float) -> dict[str, Tensor]:
+        assert part.pseudo is not None
+        adapted = self.settings.lora.blocks if self.settings.lora else 0
+        latent, summary = self.trunk.encode(mel, part, adapted_blocks=adapted)
+        predictions = self.predict(latent, masked, part.valid)
+        with full_precision(mel):
+            cosines = similarity(predictions, self.means)
+            frames = weighted_sum(self.objective(cosines, part.pseudo[masked], self.settings.temperature), by_frame)
+            tags = cross_entropy(self.tagger(summary.float()).sigmoid(), linear_softmax(part.pseudo, part.valid))
+        tagging = tags.mean(1).sum() * by_clip
+        return {"loss": frames + self.settings.tagging_weight * tagging, "prototypes": frames, "tagging": tagging}
 
     def on_fit_end(self) -> None:
         self.merge_lora()
+
+
+class MaskedReconstruction(MaskedPhase):
+    """MAT-SED's round (Cai et al., Interspeech 2024): regress the frozen backbone's own frames."""
+
+    def __init__(self, trunk: PmamTrunk, settings: PretrainSettings, clips: Dataset[Batch], plan: BatchPlan) -> None:
+        super().__init__(trunk, trunk.backbone.width, settings, clips, plan)
+        for maker_of_targets in (trunk.backbone, trunk.encoder.norm):
+            maker_of_targets.requires_grad_(False).eval()
+
+    def terms(self, mel: Tensor, part: Batch, masked: Tensor, by_frame: Tensor, by_clip: float) -> dict[str, Tensor]:
+        encoder = self.trunk.encoder
+        features = encoder.backbone(mel) if part.embeddings is None else part.embeddings
+        predictions = self.predict(encoder(mel, features), masked, part.valid)
+        errors = squared_error(predictions.float(), encoder.backbone_frames(mel, features)[masked].float())
+        return {"loss": weighted_sum(errors.mean(1), by_frame)}

@@ -1,35 +1,34 @@
 """Semi-supervised fine-tuning with a mean teacher."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from pmam_plugin.config.settings import FinetuneSettings, HeadPhaseSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.hardware import full_precision
-from pmam_plugin.models.pmam import Pmam
+from pmam_plugin.models.network import Network, Output
 from pmam_plugin.training.augment import Augmenter
-from pmam_plugin.training.losses import cross_entropy, shares, weighted_sum
+from pmam_plugin.training.losses import cross_entropy, shares, squared_error, weighted_sum
 from pmam_plugin.training.phase import Phase, RateGroups
 from pmam_plugin.training.schedules import consistency_weight
 
 PhaseName = Literal["head", "full"]
 
 
-def choose_trainable(model: Pmam, settings: FinetuneSettings, phase: PhaseName) -> RateGroups:
+def choose_trainable(model: Network, settings: FinetuneSettings, phase: PhaseName) -> RateGroups:
     """Freeze what this phase leaves alone, statistics and dropout included, and give the rest their rates."""
     model.requires_grad_(True).train()
     trunk, full = model.trunk, settings.full
     if phase == "head":
         trunk.requires_grad_(False).eval()
         return [(list(model.heads.parameters()), settings.head.rate)]
-    if trunk.encoder.cnn is not None:
-        trunk.encoder.cnn_weight.requires_grad_(False)  # only pretraining learns it
+    trunk.hold_pretrained()
     if not full.backbone_rate:
         trunk.backbone.requires_grad_(False).eval()
     top = trunk.backbone.layer_groups()[::-1][: full.top_blocks]
@@ -41,13 +40,26 @@ def choose_trainable(model: Pmam, settings: FinetuneSettings, phase: PhaseName) 
     ]
 
 
+def _by_output(
+    loss: Callable[[Tensor, Tensor], Tensor], output: Output, target: Output, by_frame: Tensor, by_clip: Tensor
+) -> dict[str, Tensor]:
+    terms = {
+        "strong": weighted_sum(loss(output.frames, target.frames), by_frame),
+        "weak": weighted_sum(loss(output.clip, target.clip), by_clip),
+        "tagging": by_clip.new_zeros(()),
+    }
+    if output.tags is not None and target.tags is not None:
+        terms["tagging"] = weighted_sum(loss(output.tags, target.tags), by_clip)
+    return terms
+
+
 class MeanTeacher(Phase):
     """The teacher is a moving average of the student, and hears the same sounds coloured differently."""
 
     settings: HeadPhaseSettings
 
     def __init__(
-        self, model: Pmam, settings: FinetuneSettings, phase: PhaseName, clips: Dataset[Batch], plan: BatchPlan
+        self, model: Network, settings: FinetuneSettings, phase: PhaseName, clips: Dataset[Batch], plan: BatchPlan
     ) -> None:
         super().__init__(getattr(settings, phase), clips, plan)
         self.finetune = settings
@@ -55,39 +67,43 @@ class MeanTeacher(Phase):
         self.student = model
         frozen = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
         self.teacher = copy.deepcopy(model, memo=frozen).requires_grad_(False).eval()  # what is frozen is shared
-        self.augment = Augmenter(settings.augment, model.trunk.grid, model.trunk.backbone.front_end.per_db)
+        for module in self.teacher.modules():
+            if isinstance(module, nn.Dropout):
+                module.train(settings.teacher_dropout)
+        self.augment = Augmenter(settings.augment, model.trunk.grid, model.trunk.front_end.per_db)
 
     def rate_groups(self) -> RateGroups:
         return self.groups
 
     def losses(self, batch: Batch, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
-        with full_precision(batch.audio):
-            mel, batch = self.augment.rearrange(self.student.trunk.backbone.front_end(batch.audio), batch)
+        settings, agreement = self.finetune, consistency_weight(self.epochs_done, self.settings)
+        mel, batch = self.student.trunk.inputs(batch)
+        with full_precision(mel):
+            mel, batch = self.augment.rearrange(mel, batch)
             student_mel, teacher_mel = self.augment.recolour(mel), self.augment.recolour(mel)
         cells = batch.valid[..., None] & batch.class_mask[:, None]
+        weakly_labelled = batch.has_weak if settings.weak_from_strong else batch.has_weak & ~batch.has_strong
         strong_weights, frame_weights = shares(cells & batch.has_strong[:, None, None]), shares(cells)
-        weak_weights, clip_weights = shares(batch.class_mask & batch.has_weak[:, None]), shares(batch.class_mask)
-        settings, agreement = self.finetune, consistency_weight(self.epochs_done, self.settings)
+        weak_weights, clip_weights = shares(batch.class_mask & weakly_labelled[:, None]), shares(batch.class_mask)
         for rows in parts:
-            target = None
-            if agreement:
-                with torch.no_grad():
-                    target = self.teacher(
-                        teacher_mel[rows], batch.valid[rows], batch.embeddings_of(rows), as_teacher=True
-                    )
-            output = self.student(student_mel[rows], batch.valid[rows], batch.embeddings_of(rows))
-            terms = {
-                "strong": weighted_sum(cross_entropy(output.frames, batch.strong[rows]), strong_weights[rows]),
-                "weak": weighted_sum(cross_entropy(output.clip, batch.weak[rows]), weak_weights[rows]),
-                "tagging": weighted_sum(cross_entropy(output.tags, batch.weak[rows]), weak_weights[rows]),
-            }
+            part = batch.rows(rows)
+            with torch.no_grad():
+                target = self.teacher(teacher_mel[rows], part, as_teacher=True) if agreement else None
+            output = self.student(student_mel[rows], part)
+            terms = _by_output(
+                cross_entropy,
+                output,
+                Output(part.strong, part.weak, part.weak),
+                strong_weights[rows],
+                weak_weights[rows],
+            )
             loss = terms["strong"] + settings.weak_weight * terms["weak"] + settings.tagging_weight * terms["tagging"]
             if target is not None:
+                gaps = _by_output(squared_error, output, target, frame_weights[rows], clip_weights[rows])
                 terms["consistency"] = (
-                    weighted_sum((output.frames - target.frames).square(), frame_weights[rows])
-                    + settings.weak_consistency_weight
-                    * weighted_sum((output.clip - target.clip).square(), clip_weights[rows])
-                    + settings.tagging_weight * weighted_sum((output.tags - target.tags).square(), clip_weights[rows])
+                    gaps["strong"]
+                    + settings.weak_consistency_weight * gaps["weak"]
+                    + settings.tagging_weight * gaps["tagging"]
                 )
                 loss = loss + agreement * terms["consistency"]
             yield {"loss": loss, **terms}

@@ -53,7 +53,13 @@ class Phase(lightning.LightningModule):
         return self.global_step / self.steps_per_epoch
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return adamw(self.rate_groups(), self.settings.weight_decay)
+        # Lightning leaves a fused optimiser to unscale fp16 gradients, which would be too late to clip them.
+        fused = not (self.settings.max_gradient_norm and self._trainer and self.trainer.precision == "16-mixed")
+        return adamw(self.rate_groups(), self.settings.weight_decay, fused=fused)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.settings.max_gradient_norm:
+            nn.utils.clip_grad_norm_(self.parameters(), self.settings.max_gradient_norm)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         steps = range(self.global_step, self.global_step + self.steps_per_epoch)

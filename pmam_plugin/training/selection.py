@@ -8,7 +8,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from safetensors import safe_open
 
-from pmam_plugin.models.pmam import Pmam
+from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import save_weights
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 class KeepBest(Callback):
     """Validates the teacher and the student. The best weights carry their own score, so that it survives a restart."""
 
-    def __init__(self, path: Path, every: int, validate: Callable[[Pmam], float]) -> None:
+    def __init__(self, path: Path, every: int, validate: Callable[[Network], float]) -> None:
         self.path, self.every, self.validate = path, every, validate
 
     def best(self) -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 import inspect
 
-from pmam_plugin.config.settings import BackboneSettings
+from pmam_plugin.config.model import BackboneSettings
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.models.backbones.ast import Ast
 from pmam_plugin.models.backbones.base import Backbone
+from pmam_plugin.models.backbones.beats import Beats
 from pmam_plugin.models.backbones.passt import Passt
 from pmam_plugin.models.backbones.stored import Stored
 from pmam_plugin.models.backbones.tiny import Tiny
@@ -15,7 +16,7 @@ from pmam_plugin.registry import Registry
 __all__ = ["BACKBONES", "Backbone", "load_backbone"]
 
 BACKBONES: Registry[type[Backbone]] = Registry(
-    "backbones", passt=Passt, whisper=Whisper, ast=Ast, stored=Stored, tiny=Tiny
+    "backbones", passt=Passt, whisper=Whisper, ast=Ast, beats=Beats, stored=Stored, tiny=Tiny
 )
 
 

@@ -8,15 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
-from pmam_plugin.models.backbones.base import Backbone
 from pmam_plugin.models.backbones.hub import load_transformers_model
-from pmam_plugin.models.backbones.vit import Block, run_blocks
+from pmam_plugin.models.backbones.vit import Block, BlockStack
 from pmam_plugin.models.front_ends import KaldiMel
 
 PATCH, STRIDE, BANDS, MEL_FRAMES, CLASS_TOKENS = 16, 10, 128, 1024, 2
 
 
-class Ast(Backbone):
+class Ast(BlockStack):
     """The patches after the first `layers` layers. As in its training, a clip is padded to 10.24 s."""
 
     frequency_patches = 12
@@ -26,7 +25,7 @@ class Ast(Backbone):
         self, layers: int = 12, width: int = 768, heads: int = 12, mlp: int = 3072, eps: float = 1e-12
     ) -> None:
         super().__init__(layers=layers, width=width, heads=heads, mlp=mlp, eps=eps)
-        self.width, self.heads = width, heads
+        self.width, self.heads, self.frame_block = width, heads, layers
         self.front_end = KaldiMel()
         self.patches = nn.Conv2d(1, width, PATCH, STRIDE)
         self.class_tokens = nn.Parameter(torch.zeros(1, CLASS_TOKENS, width))
@@ -67,9 +66,11 @@ class Ast(Backbone):
     def layer_groups(self) -> Sequence[nn.Module]:
         return list(self.blocks)
 
-    def forward(self, mel: Tensor) -> Tensor:
+    def tokens(self, mel: Tensor) -> Tensor:
         padded = F.pad(mel, (0, 0, 0, MEL_FRAMES - mel.shape[1]), value=KaldiMel.PADDING)
         patches = self.patches(padded.mT[:, None]).flatten(2).mT
-        tokens = torch.cat([self.class_tokens.expand(len(mel), -1, -1), patches], 1) + self.positions
-        grid = run_blocks(self.blocks, tokens, self.heads)[:, CLASS_TOKENS:].unflatten(1, (self.frequency_patches, -1))
-        return grid.transpose(1, 2)[:, : round(mel.shape[1] / STRIDE)]
+        return torch.cat([self.class_tokens.expand(len(mel), -1, -1), patches], 1) + self.positions
+
+    def arrange(self, tokens: Tensor, mel: Tensor) -> Tensor:
+        grid = tokens[:, CLASS_TOKENS:].unflatten(1, (self.frequency_patches, -1)).transpose(1, 2)
+        return grid[:, : round(mel.shape[1] / STRIDE)]

@@ -45,3 +45,15 @@ class Backbone(nn.Module):
         """The frames, and the features of the same layout that the tagging branch pools."""
         frames = self(mel)
         return frames, frames
+
+    def embed(self, audio: Tensor) -> Tensor:
+        """`audio[B,N]` to the frame embeddings `[B,S,D]` that a CRNN takes."""
+        frames = self(self.front_end(audio))
+        return frames.mean(2) if frames.ndim == 4 else frames
+
+    def check_clip_length(self, seconds: float) -> None:
+        if not 1 <= seconds <= self.max_seconds:
+            raise InputError(
+                f"audio_max_len is {seconds:g} s, but this backbone takes from 1 to {self.max_seconds:g} s "
+                "at a time. Longer recordings are cut to that length."
+            )

@@ -18,4 +18,4 @@ class Stored(Backbone):
         self.front_end = KaldiMel()
 
     def forward(self, mel: Tensor) -> Tensor:
-        raise InputError("This model was trained on stored embeddings. To score audio, it needs embeddings=FOLDER.")
+        raise InputError("This model was trained on stored embeddings. It can only score clips that have them.")

@@ -3,7 +3,7 @@
 transformers renames its modules between releases, so saved models use these names, which are timm's and hear21passt's.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pmam_plugin.models.attention import attend, split_heads
+from pmam_plugin.models.backbones.base import Backbone
 
 
 class Block(nn.Module):
@@ -23,16 +24,45 @@ class Block(nn.Module):
     def take_weights(self, norms: Sequence[nn.LayerNorm], linears: Sequence[nn.Linear]) -> None:
         """`linears` are the query, key, value and output projections, then the two of the MLP."""
         biases = [torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in linears[:3]]
-        fused = {"weight": torch.cat([layer.weight for layer in linears[:3]]), "bias": torch.cat(biases)}
+        fused = {"weight": torch.cat([layer.weight.data for layer in linears[:3]]), "bias": torch.cat(biases)}
         self.attn["qkv"].load_state_dict(fused)
         own = (self.norm1, self.norm2, self.attn["proj"], self.mlp["fc1"], self.mlp["fc2"])
         for target, source in zip(own, (*norms, *linears[3:]), strict=True):
             target.load_state_dict(source.state_dict())
 
 
-def run_blocks(blocks: Iterable[Any], tokens: Tensor, heads: int) -> Tensor:
-    for block in blocks:
-        qkv = split_heads(block.attn.qkv(block.norm1(tokens)), 3 * heads).chunk(3, 1)
-        tokens = tokens + block.attn.proj(attend(*qkv))
-        tokens = tokens + block.mlp.fc2(F.gelu(block.mlp.fc1(block.norm2(tokens))))
-    return tokens
+class BlockStack(Backbone):
+    """A backbone that turns the mel into tokens and runs them through such blocks."""
+
+    heads: int
+    frame_block: int  # the frames are this many blocks' output
+
+    def tokens(self, mel: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def arrange(self, tokens: Tensor, mel: Tensor) -> Tensor:
+        """Tokens in the layout that `forward` returns."""
+        return tokens
+
+    def forward(self, mel: Tensor) -> Tensor:
+        return self.arrange(self.run(self.tokens(mel), 0, self.frame_block), mel)
+
+    def frames_and_tagging_input(self, mel: Tensor) -> tuple[Tensor, Tensor]:
+        return self.resume(self.tokens(mel), 0, mel)
+
+    def frozen_blocks(self, adapted: int) -> int:
+        """How many blocks' output can be stored while the last `adapted` ones learn."""
+        return min(max(len(self.layer_groups()) - adapted, 0), self.frame_block)
+
+    def resume(self, tokens: Tensor, block: int, mel: Tensor) -> tuple[Tensor, Tensor]:
+        """`frames_and_tagging_input`, from tokens that have been through the first `block` blocks."""
+        frames = self.arrange(self.run(tokens, block, self.frame_block), mel)
+        return frames, frames
+
+    def run(self, tokens: Tensor, start: int, stop: int | None) -> Tensor:
+        blocks: Sequence[Any] = self.layer_groups()
+        for block in blocks[start:stop]:
+            qkv = split_heads(block.attn.qkv(block.norm1(tokens)), 3 * self.heads).chunk(3, 1)
+            tokens = tokens + block.attn.proj(attend(*qkv))
+            tokens = tokens + block.mlp.fc2(F.gelu(block.mlp.fc1(block.norm2(tokens))))
+        return tokens

@@ -8,13 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
-from pmam_plugin.models.backbones.base import Backbone
 from pmam_plugin.models.backbones.hub import load_transformers_model
-from pmam_plugin.models.backbones.vit import Block, run_blocks
+from pmam_plugin.models.backbones.vit import Block, BlockStack
 from pmam_plugin.models.front_ends import WhisperMel
 
 
-class Whisper(Backbone):
+class Whisper(BlockStack):
     """The output of the first `layers` layers, on the clip's own frames instead of 30 s of padding."""
 
     max_seconds = 30.0
@@ -22,7 +21,7 @@ class Whisper(Backbone):
 
     def __init__(self, layers: int = 4, width: int = 384, heads: int = 6, mlp: int = 1536, bands: int = 80) -> None:
         super().__init__(layers=layers, width=width, heads=heads, mlp=mlp, bands=bands)
-        self.width, self.heads = width, heads
+        self.width, self.heads, self.frame_block = width, heads, layers
         self.front_end = WhisperMel(bands)
         self.conv1 = nn.Conv1d(bands, width, 3, padding=1)
         self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
@@ -52,6 +51,6 @@ class Whisper(Backbone):
     def layer_groups(self) -> Sequence[nn.Module]:
         return list(self.blocks)
 
-    def forward(self, mel: Tensor) -> Tensor:
+    def tokens(self, mel: Tensor) -> Tensor:
         frames = F.gelu(self.conv2(F.gelu(self.conv1(mel.mT)))).mT.contiguous()
-        return run_blocks(self.blocks, frames + self.positions[: frames.shape[1]], self.heads)
+        return frames + self.positions[: frames.shape[1]]

@@ -1,0 +1,95 @@
+"""Training steps and inference, through the code that a run uses."""
+
+import resource
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback
+from timing import fastest, now, passt_file
+
+from pmam_plugin.config import Config, load_config
+from pmam_plugin.data.clip_arrays import WithStored
+from pmam_plugin.data.corpus import load_corpus
+from pmam_plugin.data.sampling import BatchPlan
+from pmam_plugin.demo import make_corpus
+from pmam_plugin.inference import Detector, Scorer
+from pmam_plugin.models.building import add_heads, build_trunk
+from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.pretraining import frozen_blocks_once
+from pmam_plugin.training.cluster import Cluster
+from pmam_plugin.training.loop import fit
+from pmam_plugin.training.masked_prediction import MaskedPrediction
+from pmam_plugin.training.mean_teacher import MeanTeacher
+from pmam_plugin.training.phase import Phase
+
+CLASSES = [f"class {number}" for number in range(10)]
+
+
+class StepClock(Callback):
+    """Notes when each step ends, so that an interval holds the loading, the optimiser and the EMA too."""
+
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+        self.losses: list[float] = []
+
+    def on_train_batch_end(self, trainer: Any, phase: Any, outputs: Any, *_: Any) -> None:
+        self.ends.append(now())
+        self.losses.append(outputs["batch_loss"])
+
+
+class Bench:
+    """A preset's model, and one batch of ten-second clips on disk. Its measures are seconds a clip."""
+
+    def __init__(self, folder: Path, preset: str, batch: int, steps: int, overrides: Sequence[str] = ()) -> None:
+        schedule = f"{{epochs: 1, steps_per_epoch: {steps + 1}}}"
+        settings = [f"pretrain={schedule}", f"finetune.full={schedule}", f"runtime.cache_dir={folder / 'cache'}"]
+        if load_config(preset).model.backbone.name == "passt":
+            settings.append(f"model.backbone.weights={passt_file(folder)}")
+        self.config: Config = load_config(preset, [*settings, *overrides])
+        self.folder, self.batch, self.steps, self.cluster = folder, batch, steps, Cluster(self.config.runtime)
+        corpus = folder / f"corpus-{batch}"
+        if not corpus.exists():
+            make_corpus(corpus, {"strong": -(-batch // 2), "unlabeled": batch // 2}, seconds=10)
+        torch.manual_seed(0)
+        self.trunk: Any = build_trunk(self.config.model)
+        self.data = LoadedCorpus.convert(
+            load_corpus(corpus / "data.yaml"), self.trunk.backbone, self.cluster, self.config.embeddings
+        )
+        self.clips = self.data.clips(self.trunk.grid)
+        self.plan = BatchPlan([(range(batch), batch)], 0)
+        self.clock = StepClock()
+
+    def pretrain_step(self) -> float:
+        settings, frames = self.config.pretrain, self.trunk.grid.frames
+        posteriors = torch.randn(frames, settings.prototypes.count).mul(9).softmax(1)
+        self.data.store(
+            self.clips, self.batch, self.folder, "pseudo", lambda batch: posteriors.expand(len(batch.audio), -1, -1)
+        )
+        means = torch.randn(settings.prototypes.count, self.trunk.backbone.width)
+        with frozen_blocks_once(self.trunk, settings, self.data, self.clips, self.folder) as clips:
+            return self._time(
+                MaskedPrediction(self.trunk, means, settings, WithStored(clips, self.folder, "pseudo"), self.plan)
+            )
+
+    def finetune_step(self) -> float:
+        model = add_heads(self.trunk, self.data.corpus.classes)
+        return self._time(MeanTeacher(model, self.config.finetune, "full", self.clips, self.plan))
+
+    def inference(self) -> float:
+        scorer = Scorer(add_heads(self.trunk, CLASSES).eval(), self.config.decode)
+        return fastest(lambda: self.data.score(Detector([scorer]), "strong"), self.steps) / len(
+            self.clips.positions["strong"]
+        )
+
+    def _time(self, phase: Phase) -> float:
+        fit(phase, self.cluster, callbacks=[self.clock])
+        return float(np.diff(self.clock.ends).min()) / self.batch
+
+
+def peak_gigabytes() -> float:
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_reserved() / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

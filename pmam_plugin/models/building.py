@@ -1,0 +1,27 @@
+"""From settings to networks."""
+
+from collections.abc import Sequence
+
+from pmam_plugin.config.model import CrnnSettings, PmamSettings
+from pmam_plugin.models.backbones import Backbone, load_backbone
+from pmam_plugin.models.crnn import Crnn, CrnnTrunk
+from pmam_plugin.models.network import Network, Trunk
+from pmam_plugin.models.pmam import Pmam, PmamTrunk
+
+
+def build_trunk(
+    settings: PmamSettings | CrnnSettings, clip_seconds: float = 10, backbone: Backbone | None = None
+) -> Trunk:
+    """Without a `backbone`, the one that the settings name is loaded with its pretrained weights."""
+    if backbone is None:
+        backbone = load_backbone(settings.backbone)
+    if isinstance(settings, CrnnSettings):
+        return CrnnTrunk(settings, clip_seconds, backbone)
+    return PmamTrunk(settings, clip_seconds, backbone)
+
+
+def add_heads(trunk: Trunk, classes: Sequence[str]) -> Network:
+    if isinstance(trunk, CrnnTrunk):
+        return Crnn(trunk, classes)
+    assert isinstance(trunk, PmamTrunk)
+    return Pmam(trunk, classes)

@@ -1,0 +1,1 @@
+extends: [baseline, parts/laptop_crnn.yaml]

@@ -1,0 +1,1 @@
+extends: [crnn, parts/laptop_crnn.yaml]

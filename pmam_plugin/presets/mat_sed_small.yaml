@@ -1,0 +1,4 @@
+# `small` with MAT-SED's objective and no CNN.
+extends: small
+model: {cnn: null}
+pretrain: {target: frames, predictor_layers: 2}

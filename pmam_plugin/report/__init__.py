@@ -1,0 +1,1 @@
+"""Pages and figures. A page is one file that needs no network."""

@@ -1,0 +1,111 @@
+"""The figures of the pages and of `pmam predict`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pmam_plugin.data.labels import Event
+
+COLUMNS = 1000  # across a recording of any length
+BLUE, ORANGE = "#2563a8", "#e07b1a"
+FFT_SIZE = 1024
+
+# Names are text, even with dollar signs in them.
+styled = matplotlib.rc_context(
+    {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+)
+
+
+def overview_spectrogram(chunks: Iterable[np.ndarray], samples: int) -> np.ndarray:
+    """Decibels `[COLUMNS,bins]`: one short spectrum for each column, taken as the audio streams past."""
+    starts = np.linspace(0, max(samples - FFT_SIZE, 0), COLUMNS).astype(int)
+    frames, at = np.zeros((COLUMNS, FFT_SIZE), np.float32), 0
+    for chunk in chunks:
+        places = starts[:, None] + np.arange(FFT_SIZE) - at
+        inside = (places >= 0) & (places < len(chunk))
+        frames[inside] = chunk[places[inside]]
+        at += len(chunk)
+    return 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(FFT_SIZE))) + 1e-7)
+
+
+@styled
+def timeline(
+    title: str,
+    decibels: np.ndarray,
+    rate: int,
+    seconds: float,
+    events: Mapping[str, Sequence[Event]],
+    pseudo: np.ndarray | None = None,
+) -> Figure:
+    """A spectrogram, pseudo labels `[T,K]` if there are any, and up to two kinds of events, on one time axis."""
+    classes = sorted({event.label for listed in events.values() for event in listed})
+    heights = [1.5, *([1.5] if pseudo is not None else []), *([0.3 * max(len(classes), 1) + 0.2] if events else [])]
+    figure = Figure((9, sum(heights) + 0.8), layout="constrained")
+    axes = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
+    axes[0].set_title(title, loc="left")
+    extent, top = (0, seconds, 0, rate / 2000), decibels.max()
+    axes[0].imshow(decibels.T, "magma", aspect="auto", origin="lower", extent=extent, vmin=top - 75, vmax=top)
+    axes[0].set_ylabel("kHz")
+    if pseudo is not None:
+        extent = (0, seconds, pseudo.shape[1] + 0.5, 0.5)
+        axes[1].imshow(pseudo.T, "Blues", aspect="auto", extent=extent, vmin=0, vmax=1, interpolation="none")
+        axes[1].set_ylabel("Prototype")
+    if events:
+        _event_bars(axes[-1], classes, events)
+    if len(events) > 1:
+        figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    axes[-1].set(xlabel="Seconds", xlim=(0, seconds))
+    return figure
+
+
+def _event_bars(axes: Axes, classes: list[str], events: Mapping[str, Sequence[Event]]) -> None:
+    height = 0.8 / len(events)
+    for number, ((kind, listed), colour) in enumerate(zip(events.items(), (BLUE, ORANGE), strict=False)):
+        axes.broken_barh([], (0, 0), color=colour, label=kind)
+        for row, name in enumerate(classes):
+            spans = [(event.onset, event.offset - event.onset) for event in listed if event.label == name]
+            axes.broken_barh(spans, (row - 0.4 + number * height, height * 0.9), color=colour, linewidth=0.4)
+    axes.set_yticks(range(len(classes)), classes)
+    axes.set_ylim(max(len(classes), 1) - 0.5, -0.5)
+
+
+@styled
+def correlations(matrix: np.ndarray, rows: Sequence[str]) -> Figure:
+    """Prototypes are reordered by the row that they follow best, and rows by nothing, so a match is a diagonal."""
+    order = np.lexsort((-matrix.max(0), matrix.argmax(0)))
+    figure = Figure((9, 0.24 * len(rows) + 0.9), layout="constrained")
+    axes = figure.subplots()
+    image = axes.imshow(matrix[:, order], "RdBu_r", aspect="auto", vmin=-1, vmax=1, interpolation="none")
+    axes.set_yticks(range(len(rows)), rows)
+    axes.set_xticks(range(len(order)), order + 1)
+    axes.set_xlabel("Prototype")
+    figure.colorbar(image, label="Correlation", pad=0.01)
+    return figure
+
+
+@styled
+def usage(shares: Sequence[float]) -> Figure:
+    figure = Figure((9, 1.7), layout="constrained")
+    axes, numbers = figure.subplots(), np.arange(1, len(shares) + 1)
+    axes.bar(numbers, 100 * np.array(shares), color=BLUE)
+    axes.set(xlabel="Prototype", ylabel="% of frames", xticks=numbers, xlim=(0.3, len(shares) + 0.7))
+    return figure
+
+
+@styled
+def psd_roc(rates: np.ndarray, curves: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
+    """`curves` holds effective true positive rates at `rates`, by method and system."""
+    figure = Figure((9, 3.8), layout="constrained")
+    systems = list(dict.fromkeys(system for by_system in curves.values() for system in by_system))
+    panels, lines = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0], {}
+    for axes, (method, by_system) in zip(panels, curves.items(), strict=True):
+        for system, curve in by_system.items():
+            number = systems.index(system)
+            (lines[system],) = axes.step(rates, curve, "-" if number < 10 else "--", where="post", color=f"C{number}")
+        axes.set(title=method, xlabel="False positives an hour", xlim=(0, rates[-1]), ylim=(0, 1))
+    panels[0].set_ylabel("Effective true positive rate")
+    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
