@@ -62,6 +62,10 @@ def replacing(path: Path) -> Iterator[Path]:
         if draft.is_dir() and path.is_dir():
             path.rename(outdated)
         draft.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # a failed write does not say to which file
+            error.filename = str(path)
+        raise
     finally:
         remove(draft)
         remove(outdated)

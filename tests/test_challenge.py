@@ -132,5 +132,5 @@ def test_stored_embeddings_are_found_by_name_and_checked(embeddings, data_file):
 def test_pmam_trains_on_stored_embeddings(embeddings, data_file):
     config = quick_config("model.backbone={name: stored, options: {width: 12}}", f"embeddings={embeddings}")
     assert pipeline.run(config, data_file, embeddings / "run")["test"]["sebb"]["coverage"]["scored"] == 11
-    with pytest.raises(InputError, match="needs embeddings=FOLDER"):
+    with pytest.raises(InputError, match="reads stored embeddings"):
         Detector.load(embeddings / "run").scores(np.zeros(100), 16_000)

@@ -106,7 +106,7 @@ def test_csebb_equals_the_slow_method(seed):
     rng = np.random.default_rng(seed)
     values = np.repeat(rng.integers(1, 9, 25), rng.integers(1, 7, 25)).astype(float)
     track, settings = Track(np.arange(len(values) + 1.0), values), (6, *[(4, math.inf), (math.inf, 2.5)][seed % 2])
-    np.testing.assert_allclose(np.column_stack(find_boxes(track, *settings)), slow_boxes(track, *settings))
+    np.testing.assert_allclose(boxes_of(track, *settings), slow_boxes(track, *settings))
 
 
 def test_csebb_reproduces_the_authors_boxes():
@@ -115,14 +115,14 @@ def test_csebb_reproduces_the_authors_boxes():
     groups = boxes.groupby(["step_filter_length", "merge_abs", "merge_rel", "clip", "event_label"])
     assert len(groups) == 108
     for (*settings, clip, label), expected in groups:
-        found = np.column_stack(find_boxes(scores[clip].track(label), *settings))
+        found = boxes_of(scores[clip].track(label), *settings)
         np.testing.assert_allclose(found[:, :2], expected[["onset", "offset"]], atol=1e-9)
         np.testing.assert_allclose(found[:, 2], expected["confidence"], atol=2e-5)
 
 
 def test_thresholds_keep_or_drop_boxes_and_never_move_them():
     values = np.concatenate([np.zeros(10), np.linspace(0.7, 0.9, 20), np.zeros(20), np.full(10, 0.3), np.zeros(10)])
-    boxed = Scores.from_tracks({"a": sebb(Track(np.arange(71) / 10, values), 0.4, 0.2)})
+    boxed = Scores.from_tracks({"a": sebb(np.arange(71) / 10, values[None], 0.4, 0.2)[0]})
     assert boxed.events(0.1) == [Event(1, 3, "a"), Event(5, 6, "a")]
     assert boxed.events(0.75) == [Event(1, 3, "a")]
 
@@ -130,7 +130,7 @@ def test_thresholds_keep_or_drop_boxes_and_never_move_them():
 @pytest.mark.parametrize("method", ["median", "sebb", "segments"])
 @pytest.mark.parametrize("values", [[0.4], [0.0] * 30, [1.0] * 30, [0.1, 0.9]])
 def test_post_processing_spans_the_clip_whatever_the_scores(method, values):
-    result = Filter.checked(method)(Track(np.arange(len(values) + 1) * 0.02, np.array(values)))
+    (result,) = Filter.checked(method)([Track(np.arange(len(values) + 1) * 0.02, np.array(values))])
     assert result.boundaries[[0, -1]] == pytest.approx([0, 0.02 * len(values)])
     assert (np.diff(result.boundaries) > 0).all()
     assert min(values) - 1e-9 <= result.values.max() <= max(values) + 1e-9
@@ -138,16 +138,16 @@ def test_post_processing_spans_the_clip_whatever_the_scores(method, values):
 
 def test_median_and_segments_by_hand():
     track = Track(np.arange(8) * 0.5, np.array([0, 1, 0, 0, 1, 1, 1.0]))
-    assert median(track, 1.5).values.tolist() == [0, 0, 0, 0, 1, 1, 1]
-    assert segments(track).values.tolist() == [0.5, 0, 1, 1]
-    assert segments(track).boundaries.tolist() == [0, 1, 2, 3, 3.5]
+    assert median(track.boundaries, track.values[None], 1.5)[0].values.tolist() == [0, 0, 0, 0, 1, 1, 1]
+    assert segments(track.boundaries, track.values[None])[0].values.tolist() == [0.5, 0, 1, 1]
+    assert segments(track.boundaries, track.values[None])[0].boundaries.tolist() == [0, 1, 2, 3, 3.5]
 
 
 @pytest.mark.parametrize("method", ["median", "sebb"])
 def test_tuning_beats_the_default_on_its_own_data(method):
     scores, reference = random_system(1)
     results = [
-        psds({clip: postprocess(raw, filters) for clip, raw in scores.items()}, reference).by_class
+        psds(postprocess(scores, filters), reference).by_class
         for filters in (
             dict.fromkeys(CLASSES, Filter.checked(method)),
             tune_filters(method, scores, reference, CLASSES),
@@ -205,3 +205,17 @@ def test_a_published_systems_events_get_sed_evals_figures():
     folder = shared("desed")
     metrics = evaluate_events(folder / "baseline_events.csv", folder / "validation.tsv")
     assert (metrics["collar_f1"], metrics["collar_f1_micro"]) == pytest.approx((0.3987, 0.4095), abs=5e-5)
+
+
+def boxes_of(track, *settings):
+    return np.column_stack(find_boxes(track.boundaries, track.values[None], *settings)[1:])
+
+
+@pytest.mark.parametrize("method", ["median", "sebb", "segments"])
+def test_tracks_that_go_through_together_do_not_affect_each_other(method):
+    rng, chosen = np.random.default_rng(0), Filter.checked(method)
+    tracks = [
+        Track(np.arange(n + 1) * 0.04, rng.random(n).round(1) * rng.integers(3) / 2) for n in [80] * 9 + [1, 1, 5, 80]
+    ]
+    for track, together in zip(tracks, chosen(tracks), strict=True):
+        np.testing.assert_equal(together, chosen([track])[0])

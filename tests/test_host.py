@@ -12,10 +12,12 @@ from conftest import quick_config, tiny_model
 
 from pmam_plugin.errors import InputError
 from pmam_plugin.host import patching
+from pmam_plugin.host.export import stock_detector
 from pmam_plugin.host.flag import with_pmam_flag
 from pmam_plugin.host.model import StockMel, StockModel
 from pmam_plugin.host.takeover import adopt_frame_rate
-from pmam_plugin.host.trainer import export, pmam_trainer
+from pmam_plugin.host.trainer import pmam_trainer
+from pmam_plugin.inference import Scorer
 
 SCRIPT, TRAINER = patching.STOCK_DIGESTS
 
@@ -90,8 +92,7 @@ def test_the_model_is_copyable_and_gives_masked_probabilities_with_time_last():
 
 def test_the_export_gives_the_scores_that_the_recipe_tests():
     network, audio = StockModel(tiny_model(), quick_config().decode, "fp32").eval(), torch.randn(1, 32_000)
-    detector = export(network, [1, 3, 7])
-    detector.precision = "fp32"
+    detector = stock_detector(Scorer(network.model, network.decoding, "fp32"), [1, 3, 7])
     expected = network(StockMel(network.model)(audio))[0][0].T.detach()
     np.testing.assert_allclose(detector.scores(audio[0].numpy(), 16_000).values, expected, atol=1e-6)
     assert detector.chosen().filters["c"].parameters == {"length": 0.28}

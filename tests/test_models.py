@@ -10,8 +10,8 @@ from pmam_plugin.config.model import ContextSettings
 from pmam_plugin.config.settings import MaskSettings
 from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.errors import InputError
-from pmam_plugin.models import context
-from pmam_plugin.models.attention import attend
+from pmam_plugin.models import attention, context
+from pmam_plugin.models.dropout import Dropout
 from pmam_plugin.models.masking import BlockMask
 from pmam_plugin.models.pooling import AttentionPooling, linear_softmax, resample_time
 from pmam_plugin.models.position_norm import PositionNorm
@@ -22,7 +22,7 @@ GRID = FrameGrid(32_000, 320, 200)
 
 @pytest.mark.parametrize("chunk", [3, 256])
 def test_relative_attention_follows_transformer_xl(monkeypatch, chunk):
-    monkeypatch.setattr(context, "QUERY_CHUNK", chunk)
+    monkeypatch.setattr(attention, "QUERY_CHUNK", chunk)
     length, width, heads, size = 7, 8, 2, 4
     layer, frames = context.RelativeAttention(width, heads), torch.randn(1, length, width)
     for bias in (layer.content_bias, layer.position_bias):
@@ -40,10 +40,30 @@ def test_relative_attention_follows_transformer_xl(monkeypatch, chunk):
     torch.testing.assert_close(*gradients)
 
 
-@pytest.mark.parametrize("biased", [False, True])
-def test_attention_in_bf16_agrees_with_fp32(biased):
-    inputs = [*torch.randn(3, 2, 3, 20, 8), *([torch.randn(2, 3, 20, 20)] if biased else [])]
-    torch.testing.assert_close(attend(*(x.bfloat16() for x in inputs)).float(), attend(*inputs), atol=0.04, rtol=0)
+@pytest.mark.parametrize("relative", [False, True])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.bfloat16, 0.03)])
+def test_piecewise_attention_and_its_gradients_equal_the_fused_routes(monkeypatch, relative, dtype, tolerance):
+    monkeypatch.setattr(attention, "QUERY_CHUNK", 8)
+    monkeypatch.setattr(attention, "CACHED_SCORES", 400)
+    shapes = [(2, 20, 3, 3, 8), *([(3, 1, 8), (3, 1, 8), (3, 40, 8)] if relative else [])]
+    qkv, *parts = inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    valid, probe = torch.rand(2, 20) > 0.3 if relative else None, torch.randn(2, 20, 3, 8)
+    fused = attention._fused(qkv, attention.Relative(*parts) if relative else None, valid).transpose(1, 2)
+    piecewise = attention._Piecewise.apply(qkv.to(dtype), valid, *(part.to(dtype) for part in parts)).double()
+    ours, theirs = ([output, *torch.autograd.grad((output * probe).sum(), inputs)] for output in (piecewise, fused))
+    assert all((a - b).norm() < tolerance * b.norm() for a, b in zip(ours, theirs, strict=True))
+
+
+def test_dropout_drops_its_share_independently_and_follows_the_seed():
+    maps, outputs = torch.ones(8, 6, 50, 41).to(memory_format=torch.channels_last), []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        outputs.append(Dropout(0.2)(maps))
+    assert outputs[0].unique().tolist() == [0, 1.25]
+    assert torch.equal(outputs[0], outputs[1])
+    assert (outputs[0].mean((0, 2, 3)) - 1).abs().max() < 0.02
+    assert ((outputs[0] == 0) & (outputs[2] == 0)).float().mean().item() == pytest.approx(0.04, abs=0.003)
+    assert torch.equal(Dropout(0.2).eval()(maps), maps)
 
 
 def test_padding_does_not_change_the_context_of_real_frames():

@@ -175,12 +175,13 @@ def test_the_papers_presets_pass_every_stage_at_full_width(preset, passt_file, t
     if preset == "pmam_released":
         overrides += ["model.local_windows={length: 1.5}", "pretrain.iterations=1"]
     results = pipeline.run(load_config(preset, overrides, fast_dev_run=True), data, tmp_path / "run")
-    assert list(results["timings"])[-5:] == [
+    assert list(results["timings"])[-6:] == [
         f"pretrain-{len(results['prototypes'])}",
         "finetune-head",
         "finetune-full",
         "detector",
         "test",
+        "report",
     ]
     scores = Detector.load(tmp_path / "run").scores(tmp_path / "corpus/test/test_00000.wav")
     assert scores.values.shape == (200, len(results["classes"]))

@@ -43,7 +43,7 @@ def test_filtering_in_blocks_equals_filtering_the_whole(method):
     stream, cuts = FilterStream(filters, block=25, context=40), raw.boundaries[[0, 7, 7, 900, 1400, 2999, 3000]]
     parts = [raw.between(start, stop) for start, stop in itertools.pairwise(cuts)]
     blocks = [block for part in parts for block in stream.push(part, last=part is parts[-1])]
-    actual, expected = Scores.joined(blocks), postprocess(raw, filters)
+    actual, expected = Scores.joined(blocks), postprocess({"x": raw}, filters)["x"]
     assert len(blocks) > 5
     for name in raw.classes:
         np.testing.assert_allclose(
@@ -70,7 +70,7 @@ def test_events_that_cross_blocks_stay_whole(busy, recording):
     chosen = busy.chosen("sebb")
     stream = Stream(ScoreStream(busy.members, 16_000), chosen, block=1, context=30)
     raw, events = stream.push(recording, last=True)
-    assert spans(events) == spans(postprocess(raw, chosen.filters).events(chosen.thresholds))
+    assert spans(events) == spans(postprocess({"x": raw}, chosen.filters)["x"].events(chosen.thresholds))
     assert all(chosen.thresholds[event.label] < event.confidence <= 1 for event in events)
 
 

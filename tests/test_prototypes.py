@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from pmam_plugin.prototypes.pseudo_labels import count_alive, write_pseudo_labels
 from scipy.stats import multivariate_normal
 from sklearn import mixture
 
 from pmam_plugin.config.settings import PrototypeSettings
-from pmam_plugin.errors import TrainingError
+from pmam_plugin.data.clip_arrays import write_shard
+from pmam_plugin.errors import InputError, TrainingError
 from pmam_plugin.prototypes.clustering import GaussianMixture, Prototypes
+from pmam_plugin.prototypes.diagnosis import count_alive
 
 
 def blobs(width=5, spread=2.0, size=400):
@@ -58,11 +59,16 @@ def test_fewer_frames_than_dimensions_and_constant_features_stay_finite():
 
 def test_pseudo_labels_take_a_byte_and_stay_soft(tmp_path):
     posteriors = torch.randn(5, 20, 4).softmax(-1)
-    held = write_pseudo_labels(tmp_path, 0, (5, 20, 4), posteriors.split(2))
-    stored = np.load(tmp_path / "pseudo-labels-0.npy")
+    write_shard(tmp_path, "pseudo", 0, 1, 5, posteriors.split(2))
+    stored = np.load(tmp_path / "pseudo-0.npy")
     assert stored.itemsize == 1
     np.testing.assert_allclose(stored / 255, posteriors, atol=0.002)
-    np.testing.assert_allclose(held, posteriors.sum((0, 1)), rtol=1e-5)
+
+
+def test_arrays_that_would_not_fit_the_disk_are_refused_before_any_is_written(tmp_path):
+    with pytest.raises(InputError, match=r"stores 2000000\.0 GB"):
+        write_shard(tmp_path, "tokens", 0, 1, 10**12, [torch.zeros(2, 10, 100)])
+    assert not (tmp_path / "tokens-0.npy").stat().st_size
 
 
 def test_a_collapse_stops_with_a_reason():

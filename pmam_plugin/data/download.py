@@ -103,6 +103,6 @@ def _fetch_clips(desed: Any, folder: Path, split: str, jobs: int) -> list[tuple[
 
 def _is_whole(path: Path) -> bool:
     try:
-        return audio_header(path) > 0
+        return audio_header(path).duration > 0
     except InputError:
         return False

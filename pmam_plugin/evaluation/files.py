@@ -58,9 +58,10 @@ def evaluate_events(events: Path, labels: Path, durations: Path | None = None) -
 
 def postprocess_folder(folder: Path, out: Path, chosen: Filter) -> None:
     require_empty(out)
+    scores = read_score_folder(folder)
+    try:
+        filtered = postprocess(scores, dict.fromkeys(next(iter(scores.values())).classes, chosen))
+    except InputError as error:
+        raise InputError(f"{folder}: {error}") from error
     with replacing(out.resolve()) as draft:
-        for clip, scores in read_score_folder(folder).items():
-            try:
-                write_score_folder(draft, {clip: postprocess(scores, dict.fromkeys(scores.classes, chosen))})
-            except InputError as error:
-                raise InputError(f"{folder / clip}.tsv: {error}") from error
+        write_score_folder(draft, filtered)

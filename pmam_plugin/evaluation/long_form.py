@@ -23,7 +23,9 @@ def join_chunks(scores: Mapping[str, Scores], durations: Mapping[str, float]) ->
     classes = next(iter(scores.values())).classes
     for clip, chunk in scores.items():
         recording, onset, offset = maestro.locate_chunk(clip)
-        means = np.stack([segments(chunk.track(name)).values for name in classes], 1)
+        means = np.stack(
+            [t.values for t in segments(chunk.boundaries, np.stack([chunk.track(c).values for c in classes]))], 1
+        )
         chunks.setdefault(recording, []).append((int(onset), means[: math.ceil(offset - onset)]))
         ends[recording] = max(ends.get(recording, 0), offset)
     joined = {}

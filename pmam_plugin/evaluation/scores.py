@@ -30,7 +30,11 @@ class Track(NamedTuple):
 
     def at(self, boundaries: np.ndarray) -> np.ndarray:
         """The values on a finer grid."""
-        return self.values[np.searchsorted(self.boundaries, boundaries[:-1], side="right") - 1]
+        return (
+            self.values
+            if len(boundaries) == len(self.boundaries)
+            else self.values[self.boundaries.searchsorted(boundaries[:-1], "right") - 1]
+        )
 
     def compressed(self) -> "Track":
         """The same scores, with equal neighbours joined."""

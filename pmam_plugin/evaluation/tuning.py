@@ -33,7 +33,9 @@ def tune_filters(
     candidates = [Filter(method, parameters) for parameters in POSTPROCESSORS[method].candidates]
 
     def merit(name: str, candidate: Filter) -> float:
-        tracks = {clip: candidate(scores[clip].track(name)) for clip in reference.events}
+        tracks = dict(
+            zip(timeline.clips, candidate([scores[clip].track(name) for clip in timeline.clips]), strict=True)
+        )
         return timeline.psds({name: timeline.count(name, tracks, PSDS1)}, PSDS1).value
 
     return {name: candidates[np.argmax([merit(name, candidate) for candidate in candidates])] for name in classes}

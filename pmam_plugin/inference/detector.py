@@ -17,7 +17,7 @@ from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.files import describing, read_versioned, write_json
 from pmam_plugin.hardware import choose_device
 from pmam_plugin.inference.scorer import Scorer
-from pmam_plugin.inference.streams import FilterStream, Postprocessing, ScoreStream, Stream, Update
+from pmam_plugin.inference.streams import Postprocessing, ScoreStream, Stream, Update, filter_recordings
 from pmam_plugin.models.storage import WEIGHTS, load_model, save_model
 
 DETECTOR_FORMAT = 1
@@ -107,7 +107,7 @@ class Detector:
         return Scores.joined([*map(stream.push, chunks), stream.push(np.zeros(0, np.float32), last=True)])
 
     def postprocess(self, raw: Scores, method: str | None = None) -> Scores:
-        return Scores.joined(FilterStream(self.chosen(method).filters).push(raw, last=True))
+        return filter_recordings({"": raw}, self.chosen(method).filters)[""]
 
     def events(self, audio: Audio, sample_rate: int | None = None, method: str | None = None) -> list[Event]:
         return sorted(event for update in self.updates(audio, sample_rate, method) for event in update.events)

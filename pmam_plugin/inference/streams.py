@@ -85,9 +85,15 @@ class FilterStream:
             seen = held.between(
                 held.boundary_before(self.done - self.context), held.boundary_before(stop + self.context)
             )
-            blocks.append(postprocess(seen, self.filters).between(self.done, stop))
+            blocks.append(postprocess({"": seen}, self.filters)[""].between(self.done, stop))
             self.held, self.done = [held.between(held.boundary_before(stop - self.context), np.inf)], stop
         return blocks
+
+
+def filter_recordings(raw: Mapping[str, Scores], filters: Mapping[str, Filter]) -> dict[str, Scores]:
+    """What a `FilterStream` gives for each. Those that fit in one block go through together."""
+    short = postprocess({name: scores for name, scores in raw.items() if scores.end <= BLOCK + CONTEXT}, filters)
+    return {name: short.get(name) or Scores.joined(FilterStream(filters).push(raw[name], last=True)) for name in raw}
 
 
 class Update(NamedTuple):

@@ -1,26 +1,136 @@
-"""Scaled dot-product attention, by the fastest route that the hardware has."""
+"""Self-attention, with or without Transformer-XL's relative positions, by the fastest route that the hardware has."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-
-def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Heads `[B,H,T,d]` in, `[B,T,H*d]` out. `bias` is added to the scaled scores."""
-    if value.is_cpu and value.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported():
-        # Without AMX the fused CPU kernel runs at fp32 speed, under half that of plain bf16 products.
-        # One clip at a time, its scores stay in the cache.
-        scale = query.shape[-1] ** -0.5
-        biases = [None] * len(query) if bias is None else bias
-        clips = [
-            ((q * scale) @ k.mT if b is None else torch.baddbmm(b, q, k.mT, alpha=scale)).softmax(-1) @ v
-            for q, k, v, b in zip(query.to(value.dtype), key, value, biases, strict=True)
-        ]
-        return torch.stack([clip.transpose(0, 1) for clip in clips]).flatten(2)
-    mask = None if bias is None else bias.contiguous()
-    return F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
+QUERY_CHUNK = 256  # position scores for all queries at once would take T x 2T for each head
+CACHED_SCORES = 3_000_000  # as many as stay in a CPU's cache
 
 
-def split_heads(packed: Tensor, heads: int) -> Tensor:
-    """`[B,T,H*d]` to `[B,H,T,d]`."""
-    return packed.unflatten(-1, (heads, -1)).transpose(1, 2)
+class Relative(NamedTuple):
+    """score(i, j) = ((q_i + content_bias) . k_j + (q_i + position_bias) . positions_(i-j)) / sqrt(d)"""
+
+    content_bias: Tensor  # [H,1,d]
+    position_bias: Tensor  # [H,1,d]
+    positions: Tensor  # [H,2T,d], for distances from T-1 down to -T
+
+
+def attend(qkv: Tensor, heads: int, relative: Relative | None = None, valid: Tensor | None = None) -> Tensor:
+    """`qkv[B,T,3*H*d]` to `[B,T,H*d]`. With `relative`, keys that are not `valid[B,T]` get no attention."""
+    qkv = qkv.unflatten(2, (3, heads, -1))
+    relative = relative and Relative(*(part.to(qkv.dtype) for part in relative))
+    # Without AMX the fused CPU kernel runs at fp32 speed. With a bias to learn, it keeps all scores in memory.
+    if qkv.is_cpu and (relative or (qkv.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported())):
+        return _Piecewise.apply(qkv, valid, *(relative or ())).flatten(2)
+    return _fused(qkv, relative, valid).transpose(1, 2).flatten(2)
+
+
+def _fused(qkv: Tensor, relative: Relative | None, valid: Tensor | None) -> Tensor:
+    query, key, value = qkv.permute(2, 0, 3, 1, 4)
+    if relative is None:
+        return F.scaled_dot_product_attention(query, key, value)
+    length, attended = qkv.shape[1], []
+    for rows in _slices(length, QUERY_CHUNK):
+        by_position = (query[:, :, rows] + relative.position_bias) * query.shape[-1] ** -0.5
+        bias = _by_key(by_position @ relative.positions[:, _distances(rows, length)].mT, length)
+        if valid is not None:
+            bias = bias.masked_fill(~valid[:, None, None], -math.inf)
+        attended.append(
+            F.scaled_dot_product_attention(query[:, :, rows] + relative.content_bias, key, value, bias.contiguous())
+        )
+    return torch.cat(attended, 2)
+
+
+def _slices(total: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def _distances(rows: slice, length: int) -> slice:
+    """The positions that those queries can be from a key."""
+    return slice(length - rows.stop, 2 * length - rows.start)
+
+
+def _by_key(by_distance: Tensor, keys: int) -> Tensor:
+    """View `[...,Q,keys+Q]` as `[...,Q,keys]`, where each row starts one column before the row above."""
+    queries, columns = by_distance.shape[-2:]
+    skewed = by_distance.flatten(-2).narrow(-1, queries - 1, queries * (columns - 1))
+    return skewed.unflatten(-1, (queries, columns - 1))[..., :keys]
+
+
+class _Piece(NamedTuple):
+    """Some queries of some heads of one clip. The queries are scaled, and have their biases."""
+
+    clip: int
+    heads: slice
+    rows: slice
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    weights: Tensor
+    position_query: Tensor | None
+    positions: Tensor | None
+
+
+def _pieces(qkv: Tensor, valid: Tensor | None, relative: Relative | None) -> Iterator[_Piece]:
+    clips, length, _, heads, size = qkv.shape
+    chunk, scale = min(QUERY_CHUNK, length) if relative else length, size**-0.5
+    for clip, group in itertools.product(range(clips), _slices(heads, max(CACHED_SCORES // (chunk * length), 1))):
+        queries, key, value = qkv[clip, :, :, group].permute(1, 2, 0, 3).contiguous()
+        for rows in _slices(length, chunk):
+            position_query = positions = None
+            if relative is None:
+                query = queries[:, rows] * scale
+                scores = query @ key.mT
+            else:
+                query, position_query = ((queries[:, rows] + bias[group]) * scale for bias in relative[:2])
+                positions = relative.positions[group, _distances(rows, length)].contiguous()
+                scores = torch.baddbmm(_by_key(position_query @ positions.mT, length), query, key.mT)
+            if valid is not None:
+                scores.masked_fill_(~valid[clip], -math.inf)
+            yield _Piece(clip, group, rows, query, key, value, scores.softmax(2), position_query, positions)
+
+
+class _Piecewise(torch.autograd.Function):
+    """Keeps only its inputs for the backward pass, which works each piece's weights out again."""
+
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor, valid: Tensor | None, *relative: Tensor) -> Tensor:
+        ctx.save_for_backward(qkv, valid, *relative)
+        attended = torch.empty_like(qkv[:, :, 0], memory_format=torch.contiguous_format)
+        with torch.autocast("cpu", enabled=False):
+            for piece in _pieces(qkv, valid, Relative(*relative) if relative else None):
+                attended[piece.clip, piece.rows, piece.heads] = (piece.weights @ piece.value).transpose(0, 1)
+        return attended
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        qkv, valid, *relative = ctx.saved_tensors
+        length, scale = qkv.shape[1], qkv.shape[-1] ** -0.5
+        # Chunks of queries add to the same keys' gradients, and those sums want fp32.
+        d_qkv = torch.zeros_like(qkv, dtype=torch.promote_types(qkv.dtype, torch.float32) if relative else None)
+        d_relative = [torch.zeros_like(part, dtype=d_qkv.dtype) for part in relative]
+        with torch.autocast("cpu", enabled=False):
+            for piece in _pieces(qkv, valid, Relative(*relative) if relative else None):
+                heads, rows = piece.heads, piece.rows
+                d_query, d_key, d_value = d_qkv[piece.clip, :, :, heads].permute(1, 2, 0, 3)
+                d_attended = gradients[0][piece.clip, rows, heads].transpose(0, 1).contiguous()
+                d_scores = torch._softmax_backward_data(d_attended @ piece.value.mT, piece.weights, 2, qkv.dtype)
+                d_value += piece.weights.mT @ d_attended
+                d_key += d_scores.mT @ piece.query
+                by_content = d_scores @ piece.key * scale
+                d_query[:, rows] = by_content
+                if piece.position_query is not None and piece.positions is not None:
+                    by_distance = d_scores.new_zeros(*d_scores.shape[:2], piece.positions.shape[1])
+                    _by_key(by_distance, length).copy_(d_scores)
+                    by_position = by_distance @ piece.positions * scale
+                    d_query[:, rows] += by_position
+                    d_relative[0][heads] += by_content.sum(1, keepdim=True)
+                    d_relative[1][heads] += by_position.sum(1, keepdim=True)
+                    d_relative[2][heads, _distances(rows, length)] += by_distance.mT @ piece.position_query
+        return d_qkv, None, *d_relative

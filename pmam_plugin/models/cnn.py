@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pmam_plugin.config.model import CnnSettings
 from pmam_plugin.errors import InputError
+from pmam_plugin.models.dropout import Dropout
 from pmam_plugin.models.ffd import DynamicFilter
 from pmam_plugin.registry import Registry
 
@@ -47,7 +48,7 @@ class BaselineCnn(nn.Module):
                 self.convolution(inputs, outputs, frames),
                 nn.BatchNorm2d(outputs, eps=1e-3, momentum=settings.momentum),
                 ACTIVATIONS[settings.activation](outputs),
-                nn.Dropout(settings.dropout),
+                Dropout(settings.dropout),
                 nn.AvgPool2d(pooling),
             )
             self.layers.append(layer)

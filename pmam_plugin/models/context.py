@@ -6,10 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from pmam_plugin.config.model import ContextSettings
-from pmam_plugin.models.attention import attend, split_heads
+from pmam_plugin.models.attention import Relative, attend
 from pmam_plugin.registry import Registry
-
-QUERY_CHUNK = 256  # position scores for all queries at once would take T x 2T for each head
 
 
 def distance_encoding(frames: int, width: int, device: torch.device) -> Tensor:
@@ -19,16 +17,7 @@ def distance_encoding(frames: int, width: int, device: torch.device) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], 1)
 
 
-def _by_key(by_distance: Tensor, keys: int) -> Tensor:
-    """View `[...,Q,keys+Q]` as `[...,Q,keys]`, where each row starts one column before the row above."""
-    queries, columns = by_distance.shape[-2:]
-    skewed = by_distance.flatten(-2).narrow(-1, queries - 1, queries * (columns - 1))
-    return skewed.unflatten(-1, (queries, columns - 1))[..., :keys]
-
-
 class RelativeAttention(nn.Module):
-    """score(i, j) = ((q_i + u) . k_j + (q_i + v) . W r_(i-j)) / sqrt(d)"""
-
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -39,19 +28,9 @@ class RelativeAttention(nn.Module):
         self.output = nn.Linear(width, width)
 
     def forward(self, frames: Tensor, distances: Tensor, valid: Tensor | None) -> Tensor:
-        length = frames.shape[1]
-        query, key, value = split_heads(self.qkv(frames), 3 * self.heads).chunk(3, 1)
-        positions = self.position(distances).unflatten(-1, (self.heads, -1)).permute(1, 2, 0)  # [H,d,2T]
-        positions = positions * query.shape[-1] ** -0.5
-        attended = []
-        for start in range(0, length, QUERY_CHUNK):
-            stop = min(start + QUERY_CHUNK, length)
-            chunk = query[:, :, start:stop]
-            bias = _by_key((chunk + self.position_bias) @ positions[..., length - stop : 2 * length - start], length)
-            if valid is not None:
-                bias = bias.masked_fill(~valid[:, None, None], float("-inf"))
-            attended.append(attend(chunk + self.content_bias, key, value, bias))
-        return self.output(torch.cat(attended, 1))
+        positions = self.position(distances).unflatten(1, (self.heads, -1)).transpose(0, 1)
+        relative = Relative(self.content_bias, self.position_bias, positions)
+        return self.output(attend(self.qkv(frames), self.heads, relative, valid))
 
 
 class Block(nn.Module):

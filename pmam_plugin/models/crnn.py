@@ -12,6 +12,7 @@ from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.hardware import full_precision
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.cnn import CNNS
+from pmam_plugin.models.dropout import Dropout
 from pmam_plugin.models.front_ends import BaselineMel, FrontEnd
 from pmam_plugin.models.network import Detection, Network, Output, Trunk
 from pmam_plugin.models.pooling import resample_time, weighted_mean
@@ -69,7 +70,7 @@ class CrnnTrunk(Trunk):
             bidirectional=True,
         )
         self.drop_stretch = DropStretch(self.grid.frames_in(settings.dropped_stretch))
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     @property
     def backbone(self) -> Backbone:

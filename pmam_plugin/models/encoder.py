@@ -8,6 +8,7 @@ from pmam_plugin.data.frames import FrameGrid, window_starts
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.cnn import CNNS
+from pmam_plugin.models.dropout import Dropout
 from pmam_plugin.models.pooling import AttentionPooling, resample_time
 from pmam_plugin.models.position_norm import PositionNorm
 
@@ -29,7 +30,7 @@ class Encoder(nn.Module):
             if backbone.frequency_patches > 1
             else nn.Identity()
         )
-        self.dropout = nn.Dropout(settings.feature_dropout)
+        self.dropout = Dropout(settings.feature_dropout)
         self.backbone_projection = nn.Linear(backbone.width, settings.width)
         mel_shape = self.grid.samples // backbone.front_end.hop, backbone.front_end.bands
         self.cnn = CNNS[settings.cnn.name](*mel_shape, settings.cnn) if settings.cnn else None

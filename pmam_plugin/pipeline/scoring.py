@@ -9,12 +9,12 @@ from pmam_plugin.data.corpus import Corpus
 from pmam_plugin.evaluation.challenge import stock_metrics
 from pmam_plugin.evaluation.long_form import long_form_metrics
 from pmam_plugin.evaluation.metrics import psds, score_metrics
-from pmam_plugin.evaluation.postprocess import Filter, postprocess
+from pmam_plugin.evaluation.postprocess import Filter
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores, write_score_folder
 from pmam_plugin.evaluation.tuning import tune_filters, tune_thresholds, untuned_filters
 from pmam_plugin.inference import Detector
-from pmam_plugin.inference.streams import Postprocessing
+from pmam_plugin.inference.streams import Postprocessing, filter_recordings
 from pmam_plugin.models.macs import count_macs
 from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
@@ -33,7 +33,7 @@ def validation_score(detector: Detector, data: LoadedCorpus) -> float:
     total, smoothing = 0.0, dict.fromkeys(detector.classes, Filter.checked("median"))
     for name in validation_splits(data.corpus):
         split = data.corpus.splits[name]
-        scores = {clip: postprocess(raw, smoothing) for clip, raw in data.score(detector, name).items()}
+        scores = filter_recordings(data.score(detector, name), smoothing)
         reference = Reference.of_split(split)
         total += (
             long_form_metrics(scores, reference).get("mpauc", 0) if split.is_maestro else psds(scores, reference).value
@@ -101,7 +101,7 @@ def _tune(method: str, config: Config, corpus: Corpus, raw: dict[str, Scores]) -
     reference = Reference.of_split(corpus.splits["synth_val"])
     if settings.tune:
         filters |= tune_filters(method, raw, reference, set(reference.classes) - settings.fixed.keys())
-    scores = {clip: postprocess(clip_scores, filters) for clip, clip_scores in raw.items()}
+    scores = filter_recordings(raw, filters)
     return Postprocessing(filters, thresholds | tune_thresholds(scores, reference)), psds(scores, reference).value
 
 
@@ -119,8 +119,8 @@ def score_splits(
             references["test"].write(folder / REFERENCE)
         for name, scores in raw.items():
             write_score_folder(folders[name] / "raw", scores)
-        for method, (_, thresholds) in detector.postprocessing.items():
-            processed = {name: {clip: detector.postprocess(s, method) for clip, s in raw[name].items()} for name in raw}
+        for method, (filters, thresholds) in detector.postprocessing.items():
+            processed = {name: filter_recordings(raw[name], filters) for name in raw}
             for name, scores in processed.items():
                 write_score_folder(folders[name] / method, scores)
                 if name == "maestro_test":

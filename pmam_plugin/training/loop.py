@@ -1,14 +1,18 @@
 """Running a phase under Lightning, with a progress bar, logs, and a checkpoint after every epoch."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from pmam_plugin.files import replacing
 from pmam_plugin.training.cluster import Cluster
@@ -41,11 +45,18 @@ class _Checkpoint(Callback):
         self.path = path
 
     def on_train_epoch_end(self, trainer: Trainer, _: Any) -> None:
-        if trainer.is_global_zero:
-            with replacing(self.path) as draft:
-                trainer.save_checkpoint(draft, weights_only=False)
-        else:
-            trainer.save_checkpoint(self.path, weights_only=False)  # every rank must call it; only the first writes
+        trainer.save_checkpoint(self.path, weights_only=False)
+
+
+class _WholeOrNothing(TorchCheckpointIO):
+    """Lightning's own writer goes through memory and the temporary folder, and a kill can leave half a file."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with replacing(Path(path)) as draft, draft.open("wb") as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # which is how torch reports a full disk
+                raise error.__context__ or error from None
 
 
 def fit(
@@ -73,10 +84,14 @@ def fit(
             logger=TensorBoardLogger(logs.parent, logs.name, version="", default_hp_metric=False) if logs else False,
             log_every_n_steps=min(10, phase.steps_per_epoch),
             callbacks=[_Progress(cluster, label), *callbacks, *([_Checkpoint(checkpoint)] if checkpoint else [])],
+            plugins=[_WholeOrNothing()],
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
             use_distributed_sampler=False,
             reload_dataloaders_every_n_epochs=1,
         )
-        trainer.fit(phase, ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None, weights_only=True)
+        try:
+            trainer.fit(phase, ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None, weights_only=True)
+        except SIGTERMException:
+            raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's exit would look like success

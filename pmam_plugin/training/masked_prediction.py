@@ -31,7 +31,11 @@ def add_lora(backbone: Backbone, settings: LoraSettings | None) -> Callable[[], 
 
     names = [name for name, module in backbone.named_modules() if module in adapted]
     config = peft.LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules=names)
-    return peft.LoraModel(backbone, config, "default").merge_and_unload
+    model = peft.LoraModel(backbone, config, "default")
+    for layer in model.modules():
+        if isinstance(layer, peft.tuners.lora.LoraLayer):
+            layer.cast_input_dtype_enabled = False  # it would copy each input to fp32, for autocast to copy it back
+    return model.merge_and_unload
 
 
 class MaskedPhase(Phase):

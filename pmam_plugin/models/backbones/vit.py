@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pmam_plugin.models.attention import attend, split_heads
+from pmam_plugin.models.attention import attend
 from pmam_plugin.models.backbones.base import Backbone
 
 
@@ -62,7 +62,6 @@ class BlockStack(Backbone):
     def run(self, tokens: Tensor, start: int, stop: int | None) -> Tensor:
         blocks: Sequence[Any] = self.layer_groups()
         for block in blocks[start:stop]:
-            qkv = split_heads(block.attn.qkv(block.norm1(tokens)), 3 * self.heads).chunk(3, 1)
-            tokens = tokens + block.attn.proj(attend(*qkv))
+            tokens = tokens + block.attn.proj(attend(block.attn.qkv(block.norm1(tokens)), self.heads))
             tokens = tokens + block.mlp.fc2(F.gelu(block.mlp.fc1(block.norm2(tokens))))
         return tokens
