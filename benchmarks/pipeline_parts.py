@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import scipy.ndimage
 import torch
-from sklearn.mixture import GaussianMixture as SklearnMixture
 from steps import CLASSES, Bench, peak_gigabytes
 from timing import fastest
 
@@ -32,6 +31,8 @@ Figures = dict[str, float]
 
 def gmm(_: Path) -> Figures:
     """30 full covariances on 20,000 frames of 768 dimensions: a k-means start and two iterations, in fp32."""
+    from sklearn.mixture import GaussianMixture as SklearnMixture
+
     reuse_freed_memory()
     torch.manual_seed(0)
     frames = (

@@ -14,10 +14,11 @@ from pathlib import Path
 import pipeline_parts as parts
 import torch
 from steps import Bench, peak_gigabytes
-from timing import passt_file, yardstick
+from timing import Yardstick, passt_file
 
 from pmam_plugin.hardware import choose_device, choose_precision
 
+YARDSTICK = Yardstick()
 GPU = torch.cuda.is_available()
 WINDOWS, FP32 = "model.local_windows={length: 5.12}", "runtime.precision=fp32"
 STEPS = {
@@ -36,7 +37,10 @@ IN_YARDSTICKS = {*STEPS, "sebb", "sebb_tuning", "sebb_156_frames", "sebb_tuning_
 
 def step(name: str, batch: int, repeats: int, folder: Path) -> parts.Figures:
     measure, overrides = STEPS[name]
-    seconds = getattr(Bench(folder, "pmam", batch, repeats, overrides), measure)()
+    bench = Bench(folder, "pmam", batch, repeats, overrides)
+    if not GPU:  # a shared CPU's speed drifts, so the yardstick is timed between the steps
+        bench.clock.between = YARDSTICK
+    seconds = getattr(bench, measure)()
     return {name: seconds} | ({f"{name}_clips_per_second": 1 / seconds, f"{name}_gb": peak_gigabytes()} if GPU else {})
 
 
@@ -47,8 +51,9 @@ def finetune_memory(folder: Path) -> parts.Figures:
 
 def with_yardstick(measure: Callable[[Path], parts.Figures], folder: Path) -> tuple[parts.Figures, parts.Figures]:
     figures = measure(folder)
-    unit = yardstick() if figures.keys() & IN_YARDSTICKS else None
-    return figures, {name: value / unit for name, value in figures.items() if unit and name in IN_YARDSTICKS}
+    if figures.keys() & IN_YARDSTICKS:
+        YARDSTICK()
+    return figures, {name: value / YARDSTICK.seconds for name, value in figures.items() if name in IN_YARDSTICKS}
 
 
 def in_own_process(work: Callable[..., object], *arguments: object) -> object:

@@ -1,14 +1,14 @@
 """Training steps and inference, through the code that a run uses."""
 
+import math
 import resource
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Callback
-from timing import fastest, now, passt_file
+from timing import now, passt_file
 
 from pmam_plugin.config import Config, load_config
 from pmam_plugin.data.clip_arrays import WithStored
@@ -29,15 +29,16 @@ CLASSES = [f"class {number}" for number in range(10)]
 
 
 class StepClock(Callback):
-    """Notes when each step ends, so that an interval holds the loading, the optimiser and the EMA too."""
+    """Times from one step's end to the next one's, so that loading, the optimiser and the EMA count too."""
 
-    def __init__(self) -> None:
-        self.ends: list[float] = []
-        self.losses: list[float] = []
+    def __init__(self, between: Callable[[], None] = lambda: None) -> None:
+        self.between, self.last = between, -math.inf
+        self.seconds: list[float] = []
 
-    def on_train_batch_end(self, trainer: Any, phase: Any, outputs: Any, *_: Any) -> None:
-        self.ends.append(now())
-        self.losses.append(outputs["batch_loss"])
+    def on_train_batch_end(self, *_: Any) -> None:
+        self.seconds.append(now() - self.last)
+        self.between()
+        self.last = now()
 
 
 class Bench:
@@ -52,7 +53,7 @@ class Bench:
         self.folder, self.batch, self.steps, self.cluster = folder, batch, steps, Cluster(self.config.runtime)
         corpus = folder / f"corpus-{batch}"
         if not corpus.exists():
-            make_corpus(corpus, {"strong": -(-batch // 2), "unlabeled": batch // 2}, seconds=10)
+            make_corpus(corpus, {"strong": batch}, seconds=10)
         torch.manual_seed(0)
         self.trunk: Any = build_trunk(self.config.model)
         self.data = LoadedCorpus.convert(
@@ -80,13 +81,14 @@ class Bench:
 
     def inference(self) -> float:
         scorer = Scorer(add_heads(self.trunk, CLASSES).eval(), self.config.decode)
-        return fastest(lambda: self.data.score(Detector([scorer]), "strong"), self.steps) / len(
-            self.clips.positions["strong"]
-        )
+        for _ in range(self.steps + 1):
+            self.data.score(Detector([scorer]), "strong")
+            self.clock.on_train_batch_end()
+        return min(self.clock.seconds) / self.batch
 
     def _time(self, phase: Phase) -> float:
         fit(phase, self.cluster, callbacks=[self.clock])
-        return float(np.diff(self.clock.ends).min()) / self.batch
+        return min(self.clock.seconds) / self.batch
 
 
 def peak_gigabytes() -> float:

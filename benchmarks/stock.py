@@ -72,7 +72,7 @@ def ours(conf: Path, checkpoint: Path, out: Path) -> tuple[float, float]:
             detector.save(out / model)
             pipeline.score_saved(out / model, config, conf, out / f"{model}-test")
 
-    return np.diff(clock.ends).min() / sum(size for _, size in pools), fastest(test_both, 1, warm=False)
+    return min(clock.seconds) / sum(size for _, size in pools), fastest(test_both, 1, warm=False)
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from pmam_plugin.hardware import reuse_freed_memory
 from pmam_plugin.models.backbones.passt import ARCHITECTURE
 
 
@@ -46,9 +47,14 @@ def passt_file(folder: Path) -> Path:
     return folder / "passt.pt"
 
 
-@torch.no_grad()
-def yardstick() -> float:
-    """Seconds for one fp32 pass of hear21passt's own network over a 10 s clip, on the CPU."""
-    network, mel = _passt(), torch.randn(1, 1, 128, 998)
-    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        return fastest(lambda: network(mel), 2)
+class Yardstick:
+    """One fp32 pass of hear21passt's own network over a 10 s clip, on the CPU. Each call times it once more."""
+
+    seconds = math.inf
+
+    @torch.no_grad()
+    def __call__(self) -> None:
+        reuse_freed_memory()  # or page faults would lengthen the yardstick, and flatter us
+        network, mel = _passt(), torch.randn(1, 1, 128, 998)
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            self.seconds = min(self.seconds, fastest(lambda: network(mel), 1, warm=self.seconds == math.inf))

@@ -40,6 +40,11 @@ def full_precision(like: torch.Tensor) -> AbstractContextManager[object]:
     return torch.autocast(like.device.type, enabled=False)
 
 
+def cpu_working_type(tensor: torch.Tensor) -> torch.Tensor:
+    """Cast now what the CPU's autocast would cast later, so that the smaller copy is the one that autograd keeps."""
+    return tensor.to(torch.get_autocast_dtype("cpu")) if tensor.is_cpu and torch.is_autocast_enabled("cpu") else tensor
+
+
 def reuse_freed_memory() -> None:
     """Stop glibc from handing each large tensor back to the kernel, only to fault it in again a step later."""
     if platform.libc_ver()[0] == "glibc":

@@ -12,6 +12,7 @@ from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.errors import InputError
 from pmam_plugin.models import attention, context
 from pmam_plugin.models.dropout import Dropout
+from pmam_plugin.models.linear import linear
 from pmam_plugin.models.masking import BlockMask
 from pmam_plugin.models.pooling import AttentionPooling, linear_softmax, resample_time
 from pmam_plugin.models.position_norm import PositionNorm
@@ -41,17 +42,37 @@ def test_relative_attention_follows_transformer_xl(monkeypatch, chunk):
 
 
 @pytest.mark.parametrize("relative", [False, True])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.bfloat16, 0.03)])
-def test_piecewise_attention_and_its_gradients_equal_the_fused_routes(monkeypatch, relative, dtype, tolerance):
+@pytest.mark.parametrize(
+    ("dtype", "size", "tolerance"), [(torch.float64, 1, 1e-10), (torch.float64, 6, 1e-8), (torch.bfloat16, 1, 0.03)]
+)
+def test_piecewise_attention_and_its_gradients_equal_the_fused_routes(monkeypatch, relative, dtype, size, tolerance):
     monkeypatch.setattr(attention, "QUERY_CHUNK", 8)
     monkeypatch.setattr(attention, "CACHED_SCORES", 400)
     shapes = [(2, 20, 3, 3, 8), *([(3, 1, 8), (3, 1, 8), (3, 40, 8)] if relative else [])]
-    qkv, *parts = inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    qkv, *parts = inputs = [(size * torch.randn(shape, dtype=torch.float64)).requires_grad_() for shape in shapes]
     valid, probe = torch.rand(2, 20) > 0.3 if relative else None, torch.randn(2, 20, 3, 8)
     fused = attention._fused(qkv, attention.Relative(*parts) if relative else None, valid).transpose(1, 2)
     piecewise = attention._Piecewise.apply(qkv.to(dtype), valid, *(part.to(dtype) for part in parts)).double()
     ours, theirs = ([output, *torch.autograd.grad((output * probe).sum(), inputs)] for output in (piecewise, fused))
     assert all((a - b).norm() < tolerance * b.norm() for a, b in zip(ours, theirs, strict=True))
+
+
+@pytest.mark.parametrize("gelu_first", [False, True])
+@pytest.mark.parametrize("lora", [False, True])
+def test_the_lean_linear_layer_and_its_gradients_equal_torchs_and_pefts(lora, gelu_first):
+    import peft
+
+    model, inputs = torch.nn.Sequential(torch.nn.Linear(6, 5)), torch.randn(2, 7, 6, requires_grad=True)
+    if lora:
+        peft.LoraModel(
+            model, peft.LoraConfig(r=2, lora_alpha=1, target_modules=["0"], init_lora_weights=False), "default"
+        )
+    outputs = (
+        linear(model[0], inputs, gelu_first=gelu_first),
+        model(torch.nn.functional.gelu(inputs) if gelu_first else inputs),
+    )
+    learning = [inputs, *(parameter for parameter in model.parameters() if parameter.requires_grad)]
+    torch.testing.assert_close(*([output, *torch.autograd.grad(output.sin().sum(), learning)] for output in outputs))
 
 
 def test_dropout_drops_its_share_independently_and_follows_the_seed():

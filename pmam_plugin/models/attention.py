@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 QUERY_CHUNK = 256  # position scores for all queries at once would take T x 2T for each head
-CACHED_SCORES = 3_000_000  # as many as stay in a CPU's cache
+CACHED_SCORES = 3_100_000  # as many as stay in a CPU's cache
 
 
 class Relative(NamedTuple):
@@ -64,7 +64,7 @@ def _by_key(by_distance: Tensor, keys: int) -> Tensor:
 
 
 class _Piece(NamedTuple):
-    """Some queries of some heads of one clip. The queries are scaled, and have their biases."""
+    """Some queries of some heads of one clip. The queries have their biases, and are scaled for powers of two."""
 
     clip: int
     heads: slice
@@ -72,14 +72,25 @@ class _Piece(NamedTuple):
     query: Tensor
     key: Tensor
     value: Tensor
-    weights: Tensor
+    weights: Tensor  # not yet divided by their sums
+    sums: Tensor
     position_query: Tensor | None
     positions: Tensor | None
 
 
+def _exponentials(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """With their sums. Subtracting the maximum first doubles the time, and only extreme scores need it."""
+    weights = scores.exp2()
+    sums = weights.sum(2, keepdim=True)
+    if not 1e-15 < sums.min() <= sums.max() < 1e15:
+        weights = scores.sub_(scores.amax(2, keepdim=True)).exp2_()
+        sums = weights.sum(2, keepdim=True)
+    return weights, sums
+
+
 def _pieces(qkv: Tensor, valid: Tensor | None, relative: Relative | None) -> Iterator[_Piece]:
     clips, length, _, heads, size = qkv.shape
-    chunk, scale = min(QUERY_CHUNK, length) if relative else length, size**-0.5
+    chunk, scale = min(QUERY_CHUNK, length) if relative else length, size**-0.5 / math.log(2)
     for clip, group in itertools.product(range(clips), _slices(heads, max(CACHED_SCORES // (chunk * length), 1))):
         queries, key, value = qkv[clip, :, :, group].permute(1, 2, 0, 3).contiguous()
         for rows in _slices(length, chunk):
@@ -93,7 +104,7 @@ def _pieces(qkv: Tensor, valid: Tensor | None, relative: Relative | None) -> Ite
                 scores = torch.baddbmm(_by_key(position_query @ positions.mT, length), query, key.mT)
             if valid is not None:
                 scores.masked_fill_(~valid[clip], -math.inf)
-            yield _Piece(clip, group, rows, query, key, value, scores.softmax(2), position_query, positions)
+            yield _Piece(clip, group, rows, query, key, value, *_exponentials(scores), position_query, positions)
 
 
 class _Piecewise(torch.autograd.Function):
@@ -101,28 +112,34 @@ class _Piecewise(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, valid: Tensor | None, *relative: Tensor) -> Tensor:
-        ctx.save_for_backward(qkv, valid, *relative)
         attended = torch.empty_like(qkv[:, :, 0], memory_format=torch.contiguous_format)
         with torch.autocast("cpu", enabled=False):
             for piece in _pieces(qkv, valid, Relative(*relative) if relative else None):
-                attended[piece.clip, piece.rows, piece.heads] = (piece.weights @ piece.value).transpose(0, 1)
+                attended[piece.clip, piece.rows, piece.heads] = (piece.weights @ piece.value / piece.sums).transpose(
+                    0, 1
+                )
+        ctx.save_for_backward(attended, qkv, valid, *relative)
         return attended
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        qkv, valid, *relative = ctx.saved_tensors
+        attended, qkv, valid, *relative = ctx.saved_tensors
         length, scale = qkv.shape[1], qkv.shape[-1] ** -0.5
         # Chunks of queries add to the same keys' gradients, and those sums want fp32.
-        d_qkv = torch.zeros_like(qkv, dtype=torch.promote_types(qkv.dtype, torch.float32) if relative else None)
+        precise = torch.promote_types(qkv.dtype, torch.float32)
+        d_qkv = torch.zeros_like(qkv, dtype=precise if relative else None)
         d_relative = [torch.zeros_like(part, dtype=d_qkv.dtype) for part in relative]
         with torch.autocast("cpu", enabled=False):
             for piece in _pieces(qkv, valid, Relative(*relative) if relative else None):
                 heads, rows = piece.heads, piece.rows
                 d_query, d_key, d_value = d_qkv[piece.clip, :, :, heads].permute(1, 2, 0, 3)
-                d_attended = gradients[0][piece.clip, rows, heads].transpose(0, 1).contiguous()
-                d_scores = torch._softmax_backward_data(d_attended @ piece.value.mT, piece.weights, 2, qkv.dtype)
+                d_attended = gradients[0][piece.clip, rows, heads].transpose(0, 1).contiguous() / piece.sums
+                through_sums = (d_attended.to(precise) * attended[piece.clip, rows, heads].transpose(0, 1)).sum(
+                    2, keepdim=True
+                )
+                d_scores = torch.baddbmm(-through_sums.to(qkv.dtype), d_attended, piece.value.mT).mul_(piece.weights)
                 d_value += piece.weights.mT @ d_attended
-                d_key += d_scores.mT @ piece.query
+                d_key.add_(d_scores.mT @ piece.query, alpha=math.log(2))
                 by_content = d_scores @ piece.key * scale
                 d_query[:, rows] = by_content
                 if piece.position_query is not None and piece.positions is not None:
@@ -132,5 +149,6 @@ class _Piecewise(torch.autograd.Function):
                     d_query[:, rows] += by_position
                     d_relative[0][heads] += by_content.sum(1, keepdim=True)
                     d_relative[1][heads] += by_position.sum(1, keepdim=True)
-                    d_relative[2][heads, _distances(rows, length)] += by_distance.mT @ piece.position_query
+                    d_positions = d_relative[2][heads, _distances(rows, length)]
+                    d_positions.add_(by_distance.mT @ piece.position_query, alpha=math.log(2))
         return d_qkv, None, *d_relative

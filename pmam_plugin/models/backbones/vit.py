@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pmam_plugin.hardware import cpu_working_type
 from pmam_plugin.models.attention import attend
 from pmam_plugin.models.backbones.base import Backbone
+from pmam_plugin.models.linear import linear
 
 
 class Block(nn.Module):
@@ -62,6 +63,10 @@ class BlockStack(Backbone):
     def run(self, tokens: Tensor, start: int, stop: int | None) -> Tensor:
         blocks: Sequence[Any] = self.layer_groups()
         for block in blocks[start:stop]:
-            tokens = tokens + block.attn.proj(attend(block.attn.qkv(block.norm1(tokens)), self.heads))
-            tokens = tokens + block.mlp.fc2(F.gelu(block.mlp.fc1(block.norm2(tokens))))
+            tokens = tokens + linear(
+                block.attn.proj, attend(linear(block.attn.qkv, block.norm1(cpu_working_type(tokens))), self.heads)
+            )
+            tokens = tokens + linear(
+                block.mlp.fc2, linear(block.mlp.fc1, block.norm2(cpu_working_type(tokens))), gelu_first=True
+            )
         return tokens

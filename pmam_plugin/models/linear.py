@@ -1,0 +1,51 @@
+"""A Transformer's large linear layers, with less memory and fewer passes than autograd takes on the CPU."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pmam_plugin.hardware import cpu_working_type
+
+
+def linear(layer: Any, inputs: Tensor, *, gelu_first: bool = False) -> Tensor:
+    """What `layer` gives, whether it is an `nn.Linear` or peft's LoRA around one."""
+    adapters: tuple[Tensor, ...] = ()
+    if hasattr(layer, "lora_A"):
+        adapters = layer.lora_A["default"].weight, layer.lora_B["default"].weight * layer.scaling["default"]
+    learning = torch.is_grad_enabled() and any(part.requires_grad for part in (inputs, layer.weight, *adapters))
+    if not (learning and inputs.is_cpu):
+        return layer(F.gelu(inputs) if gelu_first else inputs)
+    return _Linear.apply(cpu_working_type(inputs), gelu_first, layer.weight, layer.bias, *adapters)
+
+
+def _merged(weight: Tensor, adapters: list[Tensor], dtype: torch.dtype) -> Tensor:
+    return (torch.addmm(weight, adapters[1], adapters[0]) if adapters else weight).to(dtype)
+
+
+class _Linear(torch.autograd.Function):
+    """LoRA is added to the weights instead of the far larger outputs. The GELU and the cast weights are not kept."""
+
+    @staticmethod
+    @torch.autocast("cpu", enabled=False)
+    def forward(ctx: Any, inputs: Tensor, gelu_first: bool, weight: Tensor, bias: Tensor, *adapters: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, weight, *adapters)
+        ctx.gelu_first = gelu_first
+        merged = _merged(weight, list(adapters), inputs.dtype)
+        return F.linear(F.gelu(inputs) if gelu_first else inputs, merged, bias.to(inputs.dtype))
+
+    @staticmethod
+    @torch.autocast("cpu", enabled=False)
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight, *adapters = ctx.saved_tensors
+        for_inputs, _, for_weight, for_bias, *_ = ctx.needs_input_grad
+        rows, d_rows = (F.gelu(inputs) if ctx.gelu_first else inputs).flatten(0, -2), gradients[0].flatten(0, -2)
+        d_inputs, d_adapters = None, []
+        if for_inputs:
+            d_inputs = (d_rows @ _merged(weight, adapters, rows.dtype)).view_as(inputs)
+            d_inputs = torch.ops.aten.gelu_backward(d_inputs, inputs) if ctx.gelu_first else d_inputs
+        if adapters:
+            down, up = (adapter.to(rows.dtype) for adapter in adapters)
+            d_adapters = [(d_rows @ up).T @ rows, ((rows @ down.T).T @ d_rows).T]
+        return d_inputs, None, d_rows.T @ rows if for_weight else None, d_rows.sum(0) if for_bias else None, *d_adapters
