@@ -23,6 +23,7 @@ from pmam_plugin.inference.scorer import decode
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.models.crnn import DropStretch
 from pmam_plugin.models.ffd import DynamicFilter
+from pmam_plugin.models.gru import BidirectionalGru
 from pmam_plugin.models.network import Detection
 from pmam_plugin.models.storage import load_model, save_model
 from pmam_plugin.pipeline.two_stage import best_thresholds
@@ -79,6 +80,12 @@ def test_the_baseline_has_the_stock_networks_size_and_schedule():
     assert factors == pytest.approx([math.exp(-5), math.exp(-1.25), 1, 1, math.sqrt(0.5), 0])
     with pytest.raises(InputError, match="a CRNN is not pretrained"):
         load_config("baseline", ["pretrain.iterations=1"])
+
+
+def test_our_gru_and_its_gradients_equal_torchs():
+    gru, frames = BidirectionalGru(5, 4, layers=3), torch.randn(2, 9, 5, requires_grad=True)
+    outputs, inputs = (gru(frames), gru.rnn(frames)[0]), [frames, *gru.parameters()]
+    torch.testing.assert_close(*([output, *torch.autograd.grad(output.exp().sum(), inputs)] for output in outputs))
 
 
 def test_one_short_stretch_of_each_clip_is_dropped():

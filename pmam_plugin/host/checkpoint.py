@@ -28,7 +28,7 @@ _RENAMES = {
     r"cnn\.cnn\.batchnorm(\d+)": r"trunk.cnn.layers.\1.1",
     r"cnn\.cnn\.(?:glu|cg)(\d+)\.linear": r"trunk.cnn.layers.\1.2.gate",
     r"cat_tf": "trunk.merge",
-    r"rnn\.rnn": "trunk.recurrent",
+    r"rnn": "trunk.recurrent",
     r"dense_softmax": "heads.attention",
     r"dense": "heads.frames",
 }

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from pmam_plugin.config.model import CrnnSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.frames import FrameGrid
-from pmam_plugin.hardware import full_precision
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.cnn import CNNS
 from pmam_plugin.models.dropout import Dropout
 from pmam_plugin.models.front_ends import BaselineMel, FrontEnd
+from pmam_plugin.models.gru import BidirectionalGru
 from pmam_plugin.models.network import Detection, Network, Output, Trunk
 from pmam_plugin.models.pooling import resample_time, weighted_mean
 from pmam_plugin.models.position_norm import PositionNorm
@@ -62,12 +62,8 @@ class CrnnTrunk(Trunk):
         self.norm = PositionNorm(torch.Size([self.steps, width])) if settings.feature_norm == "position" else None
         self.cnn = settings.cnn and CNNS[settings.cnn.name](self.mel_frames, self.spectrogram.bands, settings.cnn)
         self.merge = nn.Linear(self.cnn.width + width, self.cnn.width) if self.cnn else nn.Identity()
-        self.recurrent = nn.GRU(
-            self.cnn.width if self.cnn else width,
-            settings.recurrent_width,
-            settings.recurrent_layers,
-            batch_first=True,
-            bidirectional=True,
+        self.recurrent = BidirectionalGru(
+            self.cnn.width if self.cnn else width, settings.recurrent_width, settings.recurrent_layers
         )
         self.drop_stretch = DropStretch(self.grid.frames_in(settings.dropped_stretch))
         self.dropout = Dropout(settings.dropout)
@@ -81,6 +77,8 @@ class CrnnTrunk(Trunk):
         return self.spectrogram
 
     def mel(self, audio: Tensor) -> Tensor:
+        if not self.cnn:  # nothing would read it, so one silent band stands in
+            return audio.new_zeros(len(audio), self.grid.frames, 1)
         return _fit_length(self.spectrogram(audio[:, : self.samples]), MEL_FRAMES_A_STEP * self.grid.frames)
 
     @torch.no_grad()
@@ -109,9 +107,7 @@ class CrnnTrunk(Trunk):
             lowest, highest = decibels.amin((1, 2), keepdim=True), decibels.amax((1, 2), keepdim=True)
             local = self.cnn((decibels - lowest) / (highest - lowest + 1e-8) * 2 - 1)
             frames = torch.cat([self.drop_stretch(resample_time(local, self.steps)), frames], 2)
-        frames = self.merge(self.dropout(frames))
-        with full_precision(frames):  # rounding would add up along the recurrence
-            return _fit_length(self.dropout(self.recurrent(frames.float())[0]), self.grid.frames)
+        return _fit_length(self.dropout(self.recurrent(self.merge(self.dropout(frames)))), self.grid.frames)
 
     def _embeddings_of(self, batch: Batch) -> Tensor:
         return self.embed(batch.audio) if batch.embeddings is None else batch.embeddings

@@ -16,4 +16,4 @@ class Dropout(nn.Dropout):
         # The mask takes the layout of the values, as multiplying across layouts is slow.
         mask = torch.empty_like(values)
         mask.as_strided((values.numel(),), (1,)).copy_(torch.from_numpy(kept.view(np.uint8)))
-        return (values * mask).mul_(1 / (1 - self.p))
+        return values * mask.mul_(1 / (1 - self.p))

@@ -38,4 +38,4 @@ finetune:
   tagging_weight: 0
   augment: *mild
   validate_every: 4
-decode: {temperature: 2}
+decode: {temperature: 4, clip_score: ignore}

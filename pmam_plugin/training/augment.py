@@ -36,7 +36,7 @@ class Augmenter:
         return mel, batch
 
     def recolour(self, mel: Tensor) -> Tensor:
-        if self.settings.warp:
+        if self.settings.warp and mel.shape[2] > 1:
             mel = warp_frequency(mel, self.settings.warp)
         if self.settings.filter_db:
             mel = mel + filter_gains(mel, self.settings) * self.per_db
