@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import scipy.ndimage
+import soundfile
 import torch
 from steps import CLASSES, Bench, peak_gigabytes
 from timing import fastest
 
-from pmam_plugin import pipeline
+from pmam_plugin import pipeline, prediction
 from pmam_plugin.config import load_config
 from pmam_plugin.data.labels import Event
 from pmam_plugin.demo import make_corpus
@@ -23,6 +24,9 @@ from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.evaluation.tuning import tune_filters, tune_thresholds
 from pmam_plugin.hardware import choose_device, reuse_freed_memory
+from pmam_plugin.inference import Detector, Scorer
+from pmam_plugin.inference.streams import Postprocessing
+from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.prototypes.clustering import GaussianMixture
 from pmam_plugin.training.augment import Augmenter
 
@@ -130,6 +134,20 @@ def loading(folder: Path) -> Figures:
         augment.recolour(moved), augment.recolour(moved)
 
     return {"loading_clips_per_second": 18 / fastest(load, 10)}
+
+
+def long_recording(folder: Path, minutes: int) -> Figures:
+    """`predict` with the demo's network, which is small enough for the rest of the work to show."""
+    path, minute = folder / f"{minutes}.wav", np.random.default_rng(0).uniform(-0.3, 0.3, 60 * 16_000)
+    with soundfile.SoundFile(path, "w", 16_000, 1) as file:
+        for _ in range(minutes):
+            file.write(minute)
+    reuse_freed_memory()
+    scorer = Scorer(add_heads(build_trunk(load_config("demo").model), CLASSES).to(choose_device()))
+    boxes = Postprocessing(dict.fromkeys(CLASSES, Filter.checked("sebb")), dict.fromkeys(CLASSES, 0.5))
+    detector = Detector([scorer], {"sebb": boxes})
+    seconds = fastest(lambda: prediction.predict(detector, [path], folder / f"found-{minutes}"), 1, warm=False)
+    return {f"predict_{minutes}_minutes": seconds, f"predict_{minutes}_minutes_gb": peak_gigabytes()}
 
 
 def help_command(_: Path) -> Figures:

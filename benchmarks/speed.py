@@ -72,6 +72,7 @@ def main() -> None:
     measures = {name: functools.partial(step, name, arguments.batch, arguments.repeats) for name in STEPS} | {
         "finetune_memory": finetune_memory,
         **{f"prototype_memory_{n}": functools.partial(parts.prototype_memory, clips=n) for n in (2000, 20_000)},
+        **{f"predict_{n}_minutes": functools.partial(parts.long_recording, minutes=n) for n in (10, 600)},
         **{f.__name__: f for f in (parts.gmm, parts.postprocessing, parts.scoring, parts.loading, parts.help_command)},
     }
     names = list(measures) if arguments.names == ["all"] else arguments.names or list(STEPS)[:4]

@@ -67,3 +67,10 @@ def test_a_config_cannot_run_code(tmp_path):
 def test_a_mistyped_preset_is_corrected():
     with pytest.raises(InputError, match="Did you mean 'small'"):
         load_config("smal")
+
+
+def test_a_batch_keeps_its_labelled_clips_when_a_strongly_labelled_split_is_absent():
+    batch = load_config("pmam").finetune.batch
+    assert batch.for_splits(["strong", "synth", "weak"]) == {"strong": 4, "synth": 2, "weak": 6}
+    assert batch.for_splits(["synth", "unlabeled"]) == {"synth": 6, "unlabeled": 6}
+    assert batch.for_splits(["weak"]) == {"weak": 12}

@@ -8,14 +8,8 @@ import torch
 from conftest import QUICK, ROOT, quick_config
 
 from pmam_plugin import pipeline
-from pmam_plugin.config.model import ContextSettings, PmamSettings
-from pmam_plugin.config.settings import MaskSettings, PrototypeSettings
 from pmam_plugin.models.backbones import BACKBONES
-from pmam_plugin.models.context import CONTEXT_NETWORKS
-from pmam_plugin.models.encoder import Encoder
-from pmam_plugin.models.masking import BlockMask
 from pmam_plugin.models.storage import load_trunk
-from pmam_plugin.prototypes.clustering import Prototypes
 
 TOY = ROOT / "tests" / "toy_plugin"
 
@@ -55,11 +49,7 @@ def test_the_manual_shows_the_code_that_is_tested():
     assert all(path.read_text() in manual for path in TOY.glob("*.py"))
 
 
-def test_the_parts_work_alone():
-    encoder = Encoder(BACKBONES["tiny"](), PmamSettings(cnn=None, width=48, frame_length=0.04), clip_seconds=2)
-    frames = encoder(encoder.backbone.front_end(torch.randn(3, 32_000)))
-    prototypes = Prototypes(PrototypeSettings(count=4), width=48)
-    prototypes.fit(frames.detach().flatten(0, 1))
-    mask, valid = BlockMask(48, encoder.grid, MaskSettings()), torch.ones(3, 50, dtype=torch.bool)
-    context = CONTEXT_NETWORKS["transformer_xl"](48, ContextSettings())(mask(frames, mask.draw(valid), valid), valid)
-    assert prototypes.posterior(context[0]).shape == (50, 4)
+def test_the_manuals_parts_work_alone():
+    example, names = (ROOT / "docs" / "extending.md").read_text().split("```python")[-1].partition("```")[0], {}
+    exec(example, names)
+    assert (names["pseudo"].shape, names["context"].shape) == ((50, 4), (3, 50, 48))

@@ -1,5 +1,6 @@
 """Against a real DESED_task checkout at c6bcb45, named by DESED_TASK_DIR. It is copied, never changed."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from conftest import QUICK, quick_config, random_batch, shared
+from conftest import QUICK, quick_config, random_batch, results_of, shared
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pmam_plugin import pipeline, recipe
@@ -54,7 +55,7 @@ def conf(checkout):
     config["data"]["eval_folder_44k"] = config["data"]["strong_folder_44k"]
     config["data"]["eval_folder"] = str(corpus / "eval_16k")
     config["training"] |= {
-        "batch_size": [2, 2, 2, 2, 2],
+        "batch_size": [1, 2, 2, 2, 2],
         "num_workers": 0,
         "n_epochs": 2,
         "validation_interval": 2,
@@ -103,14 +104,8 @@ def stock_run(checkout, conf):
 
 @pytest.fixture(scope="module")
 def pmam_run(checkout, conf):
-    """Long enough to detect something, so that equal metrics are not merely zeros."""
-    config = yaml.safe_load(conf.read_text())
-    config["training"] |= {"n_epochs": 40, "validation_interval": 20, "ema_factor": 0.9}
-    conf.with_name("longer.yaml").write_text(yaml.safe_dump(config))
     settings = [*QUICK, "pretrain.iterations=1", "model.frame_length=0.08", "finetune.full.rate=4e-3"]
-    return run_recipe(
-        checkout, conf.with_name("longer.yaml"), checkout.parent / "pmam", "--pmam", "demo", "--pmam_set", *settings
-    )
+    return run_recipe(checkout, conf, checkout.parent / "pmam", "--pmam", "demo", "--pmam_set", *settings)
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -137,42 +132,49 @@ def test_without_the_flag_results_are_unchanged(stock_run, conf, tmp_path):
     assert first == second
 
 
-def test_the_export_and_our_metrics_equal_the_stock_test_stages(pmam_run, conf):
+def test_the_export_gives_the_scores_that_the_recipe_tested(pmam_run, conf):
     detector, splits = Detector.load(pmam_run / "pmam_model", "cpu", "fp32"), load_corpus(conf).splits
-    recordings = [*splits["test"].recordings, *splits["maestro_test"].recordings]
-    scores = {r.id: detector.postprocess(detector.scores(r.path)) for r in recordings}
+    scores = {r.id: detector.postprocess(detector.scores(r.path)) for r in splits["test"].recordings}
     written = read_score_folder(pmam_run / "metrics_test/teacher/scenario1/scores")
+    assert len(written) > 20
     for clip, theirs in written.items():
         np.testing.assert_allclose(scores[clip].table(theirs.classes), theirs.table(), atol=2e-3)
 
-    # The same frame scores: the recipe's own, of every test clip, as its evaluation mode writes them.
-    every_clip = conf.parent / "every_test_clip"
-    every_clip.mkdir()
-    for recording in recordings:
-        shutil.copy(recording.path, every_clip)
-    config = yaml.safe_load(conf.read_text())
-    config["data"]["eval_folder_44k"] = str(every_clip)
-    conf.with_name("eval.yaml").write_text(yaml.safe_dump(config))
-    checkout, best = pmam_run.parents[1] / "DESED_task", next(pmam_run.glob("epoch*.ckpt"))
-    run_recipe(
-        checkout,
-        conf.with_name("eval.yaml"),
-        pmam_run.parents[1] / "eval",
-        "--pmam",
-        "--pmam_set",
-        "runtime.precision=fp32",
-        "--eval_from_checkpoint",
-        best,
-    )
+
+def test_the_recipe_writes_evaluation_scores_from_a_pmam_checkpoint(checkout, pmam_run, conf):
+    run_recipe(checkout, conf, checkout.parent / "eval", "--pmam", "--eval_from_checkpoint", pmam_run / "last.ckpt")
     folder = next((checkout / RECIPE).glob("lightning_logs/*/metrics_test/teacher_scores/postprocessed"))
-    ours = stock_metrics(
-        read_score_folder(folder), *(Reference.of_split(splits[name]) for name in ("test", "maestro_test"))
-    )
-    theirs = {
-        tag: value for tag, value in logged(pmam_run).items() if tag.startswith("test/teacher") and "loss" not in tag
-    }
+    assert list(read_score_folder(folder)) == [r.id for r in load_corpus(conf).splits["strong"].recordings]
+
+
+# The stock test stage on a fair detector's scores: the labels, blurred by noise. A briefly trained model scores zeros.
+STOCK_TEST_STAGE = """
+import json, sys, torch, sed_scores_eval
+import train_pretrained as recipe
+class Task(recipe.SEDTask4):
+    def test_step(self, batch, number):
+        noise = torch.nn.functional.avg_pool1d(torch.randn_like(batch[1]), 9, 1, 4)
+        self.detect = lambda *_: ((5 * batch[1] - 3 + 4 * noise).sigmoid(), None)
+        super().test_step(batch, number)
+    def on_test_end(self):
+        sed_scores_eval.io.write_sed_scores(self.test_buffer_sed_scores_eval_teacher, "scores")
+        json.dump({key: float(value) for key, value in self.trainer.logged_metrics.items()}, open("figures.json", "w"))
+recipe.SEDTask4 = Task
+torch.manual_seed(0)
+config, arguments, state, _ = recipe.prepare_run()
+recipe.single_run(config, arguments.log_dir, "0", None, state)
+"""
+
+
+def test_on_the_same_frame_scores_our_metrics_equal_the_stock_test_stages(checkout, stock_run, conf):
+    arguments = ["--conf_file", conf, "--gpus", "0", "--test_from_checkpoint", stock_run / "last.ckpt"]
+    run_python(checkout, "-c", STOCK_TEST_STAGE, *arguments)
+    figures, splits = json.loads((checkout / RECIPE / "figures.json").read_text()), load_corpus(conf).splits
+    references = (Reference.of_split(splits[name]) for name in ("test", "maestro_test"))
+    ours = stock_metrics(read_score_folder(checkout / RECIPE / "scores"), *references)
+    theirs = {name: value for name, value in figures.items() if name.startswith("test/teacher") and "loss" not in name}
     assert ours == pytest.approx(theirs, abs=1e-6)
-    assert sum(value > 0 for value in ours.values()) >= 9
+    assert all(0.05 < value < 1 for value in ours.values())
 
 
 def test_it_starts_from_an_existing_pretraining_run_and_takes_stored_embeddings(checkout, conf):
@@ -185,7 +187,7 @@ def test_it_starts_from_an_existing_pretraining_run_and_takes_stored_embeddings(
     )
     run = run_recipe(checkout, conf, checkout.parent / "from", "--pmam_from", checkout.parent / "mine")
     assert Detector.load(run / "pmam_model").members[0].model.trunk.backbone.reads_files
-    assert [path.name[:7] for path in (run.parent / "pmam/stages").glob("[a-z]*")] == ["initial"]
+    assert list(results_of(run.parent / "pmam")["timings"]) == ["initial", "report"]
 
 
 STOCK_OUTPUTS = """

@@ -1,5 +1,6 @@
 """Every setting. The defaults are the paper's; lengths are in seconds."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -108,13 +109,20 @@ class FullPhaseSettings(HeadPhaseSettings):
 
 
 class BatchSettings(Settings):
-    """Clips from each split in one step on one device. Absent splits give none."""
+    """Clips from each split in one step on one device."""
 
     strong: NonNegativeInt = 4
     synth: NonNegativeInt = 2
     weak: NonNegativeInt = 6
     unlabeled: NonNegativeInt = 6
     maestro: NonNegativeInt = 4  # not in the paper; about the baseline's fifth of a batch
+
+    def for_splits(self, present: Collection[str]) -> dict[str, int]:
+        """The share of an absent `strong` or `synth` goes to the other, or else to `weak`."""
+        sizes = {split: size for split, size in self if size and split in present}
+        if heir := next((split for split in ("strong", "synth", "weak") if split in sizes), None):
+            sizes[heir] += sum(getattr(self, split) for split in ("strong", "synth") if split not in present)
+        return sizes
 
 
 class FinetuneSettings(Settings):

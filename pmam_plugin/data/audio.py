@@ -59,6 +59,8 @@ def _open(path: Path) -> Iterator[soundfile.SoundFile]:
                 raise InputError(f"{path}: holds no audio.")
             _check_rate(file.samplerate, path)
             yield file
+    except UnicodeEncodeError as error:
+        raise InputError(f"{path}: its name is not valid Unicode. Rename it.") from error
     except soundfile.LibsndfileError as error:
         raise InputError(f"{path}: damaged, or not an audio file ({error.error_string})") from error
 

@@ -98,7 +98,7 @@ def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> tuple
 def write_table(
     path: Path, header: Sequence[str] | None, rows: Iterable[Sequence[object]], delimiter: str = "\t"
 ) -> None:
-    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
         for row in (header, *rows) if header else rows:
             writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)

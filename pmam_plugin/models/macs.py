@@ -9,7 +9,10 @@ from pmam_plugin.models.network import Network
 
 @torch.no_grad()
 def count_macs(model: Network) -> int:
-    """Multiply-accumulates in matrix products and convolutions, attention included, for 10 s of audio."""
+    """Multiply-accumulates in matrix products and convolutions, attention included, for 10 s of audio.
+
+    The model should be on the CPU, as the counter cannot see into cuDNN's GRU.
+    """
     grid, backbone, device = model.trunk.grid, model.trunk.backbone, next(model.parameters()).device
     audio, valid = (
         torch.zeros(1, grid.samples, device=device),

@@ -82,7 +82,7 @@ class Finetuning:
                 model = load_model(previous.folder / MODEL)
             else:
                 model = add_heads(load_trunk(previous.folder / TRUNK), self.data.corpus.classes)
-            pools = [(positions[split], size) for split, size in settings.batch if size and split in positions]
+            pools = [(positions[split], size) for split, size in settings.batch.for_splits(positions).items()]
             plan = BatchPlan(pools, int(fingerprint(self.config.seed, name), 16), cluster.rank, cluster.world)
             keep_best = KeepBest(folder / "best.safetensors", settings.validate_every, task.validate)
             with self._embedded_once(model.trunk, task.clips, folder) as clips:

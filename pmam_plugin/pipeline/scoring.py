@@ -83,7 +83,7 @@ def _tune_detector(
             return {
                 "validation": {method: {"psds1": merit} for method, merit in merits.items()} if raw else {},
                 "parameters": sum(parameter.numel() for m in detector.members for parameter in m.model.parameters()),
-                "macs": sum(count_macs(member.model) for member in detector.members),
+                "macs": sum(count_macs(member.model.cpu()) for member in detector.members),
             }
 
         return run.cluster.on_main(tune)
