@@ -1,5 +1,6 @@
 """How our programs talk: log lines that leave progress bars whole, tables of results, and one-line errors."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +26,8 @@ def reporting() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     logger.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     try:
         yield
     except (PmamError, OSError) as error:

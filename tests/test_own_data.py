@@ -66,6 +66,8 @@ def test_label_files_of_every_kind_give_the_same_events(tmp_path, name, text):
         ("l.csv", "file,start,label\nother.wav,0,Owl\n", "needs one for both onset and offset"),
         ("l.csv", "file,start (ms),end (ms),label\nother.wav,0,900,Owl\n", r"l\.csv.*start_\(ms\)"),
         ("l.csv", "file,start,end,label\nother.wav,0:01,0:02,Owl\n", "line 2: onset is '0:01'"),
+        ("l.csv", "file,start,end,label\n", r"l\.csv: holds no labels"),
+        ("l.csv", "file,start,end,label\nother.wav,0,1,Owl\0\n", "line 2: .* control character"),
         ("nobody.txt", "0\t1\tOwl\n", "no recording in .* has its name"),
         ("other.txt", "0\t1\tOwl\n1.5\t1.5\tOwl\n", r"other\.txt, line 2: the offset"),
     ],

@@ -14,18 +14,20 @@ from safetensors.torch import load_file
 from pmam_plugin import Detector, pipeline, recipe
 from pmam_plugin.config import load_config
 from pmam_plugin.config.settings import DecodeSettings
+from pmam_plugin.data.clip_arrays import read_rows
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.data.tables import read_table
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.scores import Scores, average, read_scores
 from pmam_plugin.inference import Scorer
 from pmam_plugin.inference.scorer import decode
+from pmam_plugin.models.backbones.tiny import Tiny
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.models.crnn import DropStretch
 from pmam_plugin.models.ffd import DynamicFilter
 from pmam_plugin.models.gru import BidirectionalGru
 from pmam_plugin.models.network import Detection
-from pmam_plugin.models.storage import load_model, save_model
+from pmam_plugin.models.storage import load_model, load_trunk, save_model
 from pmam_plugin.pipeline.two_stage import best_thresholds
 from pmam_plugin.training.masked_prediction import MaskedReconstruction
 from pmam_plugin.training.mean_teacher import MeanTeacher
@@ -111,11 +113,10 @@ def test_what_the_clip_score_does_to_the_frames(settings, expected):
     assert scores.flatten().tolist() == pytest.approx(expected)
 
 
-def test_a_crnn_run_scores_as_its_saved_model_does_and_leaves_no_embeddings_behind(crnn_run, data_file):
+def test_a_crnn_run_scores_as_its_saved_model_does(crnn_run, data_file):
     raw = Detector.load(crnn_run, "cpu", "fp32").scores(data_file.parent / "test" / "test_00003.wav")
     np.testing.assert_allclose(raw.values, read_scores(crnn_run / "scores/raw/test_00003.tsv").values, atol=1e-3)
     assert raw.end == 2
-    assert not list(crnn_run.rglob("embeddings*"))
 
 
 @pytest.mark.parametrize(
@@ -141,6 +142,30 @@ def test_two_stages_see_no_times_and_then_the_taggers_labels(config, data_file, 
         for audio, weak in zip(batch.audio[-2:], batch.weak[-2:], strict=True):
             (name,) = (name for name, sound in sounds.items() if np.allclose(sound, audio[:32_000], atol=1e-3))
             assert weak.tolist() == [label in tags[name] for label in results["classes"]]
+
+
+@pytest.mark.parametrize("target", ["prototypes", "frames"])
+def test_embedding_once_spares_the_backbone_and_scores_as_the_saved_model_does(
+    target, data_file, tmp_path, monkeypatch
+):
+    forward, heard = Tiny.forward, []
+    monkeypatch.setattr(Tiny, "forward", lambda backbone, mel: (heard.append(len(mel)), forward(backbone, mel))[1])
+    config = quick_config("model={embed_once: true, feature_norm: position}", f"pretrain.target={target}")
+    pipeline.run(config, data_file, tmp_path, pretrain_only=True)
+    assert sum(heard) == 28
+    pipeline.run(config, data_file, tmp_path)
+    before, after = (
+        load_trunk(path).backbone.state_dict()
+        for path in (*tmp_path.glob("stages/initial-*/trunk"), tmp_path / "model")
+    )
+    torch.testing.assert_close(before, after, atol=0, rtol=0)
+
+    trunk, clip = load_trunk(tmp_path / "model"), data_file.parent / "strong/strong_00002.wav"
+    stored = read_rows(next(tmp_path.glob("stages/embeddings-*")), "embeddings", range(28))
+    torch.testing.assert_close(
+        stored[2], trunk.embed(torch.from_numpy(soundfile.read(clip)[0])[None])[0], atol=0.02, rtol=0
+    )
+    assert trunk.align(stored).mean(0).abs().max() < 1e-3
 
 
 def test_the_taggers_thresholds_give_the_best_f1():

@@ -52,6 +52,7 @@ class PmamSettings(Settings):
     architecture: Literal["pmam"] = "pmam"
     backbone: BackboneSettings = BackboneSettings()
     feature_norm: Literal["layer", "position"] = "layer"  # `position` removes the corpus mean at each time step
+    embed_once: bool = False  # the backbone is frozen and hears each clip once, before any augmentation
     feature_dropout: Share = 0.0
     pooling_heads: PositiveInt = 6
     cnn: CnnSettings | None = CnnSettings()

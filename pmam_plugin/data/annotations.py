@@ -42,9 +42,11 @@ class Annotations:
         first = next(filter(None, map(str.strip, lines)), None)
         audacity = first is None or AUDACITY_LINE.fullmatch(first)
         rows = list(_audacity_rows(path, lines) if audacity else read_table(path, ["event_label"], COLUMNS))
-        if not rows and (recording := self._named_after(path)):
-            self.events.setdefault(recording, [])
-        own = self._named_after(path) if rows and "filename" not in rows[0].cells else None
+        own = None if rows and "filename" in rows[0].cells else self._named_after(path)
+        if not rows:
+            if own is None:
+                raise InputError(f"{path}: holds no labels, and no recording in {self.audio.path} has its name.")
+            self.events.setdefault(own, [])
         for row in rows:
             if recording := own or self._recording_of(row):
                 self.origins[recording] = path

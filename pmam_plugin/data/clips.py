@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.cache import CachedAudio
+from pmam_plugin.data.clip_arrays import read_rows
 from pmam_plugin.data.corpus import SPARE_TAIL, Corpus, Recording
 from pmam_plugin.data.embeddings import StoredEmbeddings
 from pmam_plugin.data.frames import FrameGrid
@@ -35,6 +36,7 @@ class Clips(Dataset[Batch]):
     ) -> None:
         self.audio, self.grid, self.stored = audio, grid, stored
         self.columns = {name: column for column, name in enumerate(corpus.classes)}
+        self.embedded: Path | None = None  # a folder with every clip's embeddings, from `write_shard`
         self.clips: list[Clip] = []
         self.positions: dict[str, range] = {}
         self.class_masks: dict[str, list[bool]] = {}
@@ -58,7 +60,6 @@ class Clips(Dataset[Batch]):
         for row, clip in enumerate(clips):
             weak[row, [self.columns[tag] for tag in clip.recording.tags or ()]] = 1
         has_strong = torch.tensor([clip.recording.events is not None for clip in clips])
-        embeddings = np.stack([self.stored.read(clip.recording.path) for clip in clips]) if self.stored else None
         return Batch(
             audio=torch.from_numpy(audio),
             valid=torch.from_numpy(valid),
@@ -67,8 +68,13 @@ class Clips(Dataset[Batch]):
             class_mask=torch.tensor([self.class_masks[clip.split] for clip in clips], dtype=torch.bool),
             has_strong=has_strong,
             has_weak=has_strong | torch.tensor([clip.recording.tags is not None for clip in clips]),
-            embeddings=None if embeddings is None else torch.from_numpy(embeddings),
+            embeddings=self._embeddings(positions),
         )
+
+    def _embeddings(self, positions: Sequence[int]) -> torch.Tensor | None:
+        if self.stored:
+            return torch.from_numpy(np.stack([self.stored.read(self.clips[at].recording.path) for at in positions]))
+        return read_rows(self.embedded, "embeddings", positions) if self.embedded else None
 
     def _audio(self, clip: Clip) -> tuple[np.ndarray, np.ndarray]:
         start = clip.start * self.grid.hop

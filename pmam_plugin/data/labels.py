@@ -1,6 +1,7 @@
 """Label files in DESED's formats."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -33,6 +34,9 @@ class ClassNames:
         return self.spellings.get(folded(name))
 
     def resolve(self, name: str, row: Row) -> str:
+        name = " ".join(unicodedata.normalize("NFC", name).split())
+        if any(unicodedata.category(letter) == "Cc" for letter in name):
+            raise row.error(f"the class {name!r} holds a control character.")
         if folded(name) in RESERVED_NAMES:
             raise row.error(f"a class cannot be called '{name}'.")
         if "\\" in name:

@@ -33,10 +33,15 @@ class StockModel(nn.Module):
         self, mel: Tensor, embeddings: Tensor | None = None, classes_mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         valid = torch.ones(len(mel), self.model.trunk.grid.frames, dtype=torch.bool, device=mel.device)
-        stored = None if embeddings is None else embeddings.mT
+        trunk = self.model.trunk
         precision = choose_precision(self.precision, mel.device)
         with autocast("fp32" if precision == "fp16" else precision, mel.device):  # the recipe scales no gradients
-            logits = self.model.frame_logits(mel.mT, valid, stored, local_windows=not self.training)
+            if embeddings is not None:
+                embeddings = trunk.align(embeddings.mT)
+            elif trunk.embeds:  # the recipe hands over only the mel, so the frozen backbone hears its mixup
+                with torch.no_grad():
+                    embeddings = trunk.align(trunk.backbone.embed_mel(mel.mT).float())
+            logits = self.model.frame_logits(mel.mT, valid, embeddings, local_windows=not self.training)
         frames = logits.sigmoid() if self.training else decode(Detection(logits), valid, self.decoding)
         clip = linear_softmax(logits.sigmoid(), valid).clamp(max=1)
         if classes_mask is not None:

@@ -18,16 +18,18 @@ class Encoder(nn.Module):
 
     def __init__(self, backbone: Backbone, settings: PmamSettings, clip_seconds: float) -> None:
         super().__init__()
-        if backbone.reads_files and (settings.local_windows or settings.feature_norm == "position"):
-            raise InputError("Stored embeddings need model.feature_norm=layer and model.local_windows=null.")
+        self.embeds = settings.embed_once or backbone.reads_files  # then `features` are always given
+        if self.embeds and settings.local_windows:
+            raise InputError("Local windows need the backbone itself, not embeddings. Set model.local_windows=null.")
         backbone.check_clip_length(clip_seconds)
         self.backbone = backbone
         self.grid = _frame_grid(backbone, settings.frame_length, clip_seconds)
         self.windows = settings.local_windows
-        self.norm = PositionNorm(self._shape()) if settings.feature_norm == "position" else nn.LayerNorm(backbone.width)
+        by_position = settings.feature_norm == "position" and not self.embeds
+        self.norm = PositionNorm(self._shape()) if by_position else nn.LayerNorm(backbone.width)
         self.frequency_pooling = (
             AttentionPooling(backbone.width, settings.pooling_heads)
-            if backbone.frequency_patches > 1
+            if backbone.frequency_patches > 1 and not self.embeds
             else nn.Identity()
         )
         self.dropout = Dropout(settings.feature_dropout)

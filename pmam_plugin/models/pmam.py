@@ -28,6 +28,7 @@ class PmamTrunk(Trunk):
         self.context = CONTEXT_NETWORKS[settings.context.name](settings.width, settings.context)
         self.tag_pooling = AttentionPooling(backbone.width, settings.pooling_heads)
         self.grid = self.encoder.grid
+        self.take_embeddings(self.grid.frames, embeds=self.encoder.embeds)
 
     @property
     def backbone(self) -> Backbone:
@@ -45,14 +46,17 @@ class PmamTrunk(Trunk):
         else:
             features, patches = self.backbone.frames_and_tagging_input(mel)
         valid_steps = F.adaptive_max_pool1d(batch.valid.float(), patches.shape[1]) > 0
-        valid_patches = valid_steps.repeat_interleave(self.backbone.frequency_patches, 1)
+        valid_patches = valid_steps.repeat_interleave(patches.shape[2] if patches.ndim == 4 else 1, 1)
         return self.encoder(mel, features, window_step), self.tag_pooling(patches.flatten(1, -2), valid_patches)
 
     def fit_position_norm(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> None:
-        assert isinstance(self.encoder.norm, PositionNorm)
-        self.encoder.norm.fit((self.backbone(self.mel(batch.audio)) for batch in batches), add_up)
+        if isinstance(self.encoder.norm, PositionNorm):
+            self.encoder.norm.fit((self.backbone(self.mel(batch.audio)) for batch in batches), add_up)
+        else:
+            super().fit_position_norm(batches, add_up)
 
     def hold_pretrained(self) -> None:
+        super().hold_pretrained()
         if self.encoder.cnn is not None:
             self.encoder.cnn_weight.requires_grad_(False)
 
@@ -69,8 +73,8 @@ class Pmam(Network):
         frames = self.classify("frames", self.trunk.context(latent, batch.valid)).sigmoid()
         return Output(frames, linear_softmax(frames, batch.valid), self.classify("tags", summary).sigmoid())
 
-    def detect(self, audio: Tensor, valid: Tensor, embeddings: Tensor | None = None) -> Detection:
-        return Detection(self.frame_logits(self.trunk.mel(audio), valid, embeddings, local_windows=True))
+    def detect_in(self, mel: Tensor, valid: Tensor, embeddings: Tensor | None) -> Detection:
+        return Detection(self.frame_logits(mel, valid, embeddings, local_windows=True))
 
     def frame_logits(self, mel: Tensor, valid: Tensor, embeddings: Tensor | None, *, local_windows: bool) -> Tensor:
         """Without the tagging branch, which spares PaSST its last blocks."""

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +16,7 @@ from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.files import fingerprint
 from pmam_plugin.inference import Detector, Scorer
 from pmam_plugin.models.building import add_heads
-from pmam_plugin.models.crnn import CrnnTrunk
-from pmam_plugin.models.network import Network, Trunk
+from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
 from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.pipeline.pretraining import TRUNK
@@ -85,10 +83,15 @@ class Finetuning:
             pools = [(positions[split], size) for split, size in settings.batch.for_splits(positions).items()]
             plan = BatchPlan(pools, int(fingerprint(self.config.seed, name), 16), cluster.rank, cluster.world)
             keep_best = KeepBest(folder / "best.safetensors", settings.validate_every, task.validate)
-            with self._embedded_once(model.trunk, task.clips, folder) as clips:
-                module = MeanTeacher(model, settings, phase, clips, plan)
-                logs = self.run.logs(folder)
-                fit(module, cluster, label=name, folder=folder, logs=logs, callbacks=[keep_best] * validating)
+            module = MeanTeacher(model, settings, phase, task.clips, plan)
+            fit(
+                module,
+                cluster,
+                label=name,
+                folder=folder,
+                logs=self.run.logs(folder),
+                callbacks=[keep_best] * validating,
+            )
 
             def save() -> Facts:
                 if validating:
@@ -108,12 +111,3 @@ class Finetuning:
             "processes": cluster.world,
         }
         return self.run.stage(name, inputs, work)
-
-    def _embedded_once(
-        self, trunk: Trunk, clips: Dataset[Batch], folder: Path
-    ) -> AbstractContextManager[Dataset[Batch]]:
-        """A CRNN's backbone is frozen and hears no augmentation."""
-        if not isinstance(trunk, CrnnTrunk) or trunk.backbone.reads_files:
-            return nullcontext(clips)
-        trunk.to(self.run.cluster.device).eval()
-        return self.data.storing(clips, len(self.clips), folder, "embeddings", lambda batch: trunk.embed(batch.audio))

@@ -52,7 +52,8 @@ def clustered_frames(trunk: PmamTrunk, number: int, batch: Batch, precision: str
     """The first round clusters the backbone's features, and later rounds the whole encoder's."""
     encode = trunk.encoder.backbone_frames if number == 1 else trunk.encoder
     with autocast(precision, batch.audio.device):
-        return encode(trunk.mel(batch.audio), batch.embeddings).float()
+        mel, batch = trunk.inputs(batch)
+        return encode(mel, batch.embeddings).float()
 
 
 def pseudo_labels(prototypes: Prototypes, frames: Tensor, valid: Tensor) -> Tensor:

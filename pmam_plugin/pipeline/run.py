@@ -44,7 +44,7 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
     folder, settings = RunFolder(Path(out), cluster, config.seed), config.model_dump(mode="json")
     with folder.claimed():
         trunk = _initial_trunk(folder, config, corpus)
-        data, clips = _load_audio(config, corpus, trunk, cluster)
+        data, clips = _load_audio(folder, config, corpus, trunk)
         cluster.on_main(lambda: write_text(folder.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False)))
         pretraining = Pretraining(folder, config, data, clips)
         if not config.start_from:
@@ -69,12 +69,21 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
     return results
 
 
-def _load_audio(config: Config, corpus: Corpus, initial: Stage, cluster: Cluster) -> tuple[LoadedCorpus, Clips]:
-    trunk = load_trunk(initial.folder / TRUNK)
-    if config.pretrain.cache_frozen and not isinstance(trunk.backbone, BlockStack):
-        raise InputError("pretrain.cache_frozen needs a Transformer backbone: passt, ast or whisper.")
+def _load_audio(folder: RunFolder, config: Config, corpus: Corpus, initial: Stage) -> tuple[LoadedCorpus, Clips]:
+    trunk, cluster = load_trunk(initial.folder / TRUNK), folder.cluster
+    if config.pretrain.cache_frozen and (trunk.embeds or not isinstance(trunk.backbone, BlockStack)):
+        raise InputError("pretrain.cache_frozen needs passt, ast or whisper, and model.embed_once=false.")
     data = LoadedCorpus.convert(corpus, trunk.backbone, cluster, config.embeddings).without_copies()
-    return data, data.clips(trunk.grid)
+    clips = data.clips(trunk.grid)
+
+    def embed(target: Path) -> None:
+        trunk.to(cluster.device).eval()
+        data.store(clips, len(clips), target, "embeddings", lambda batch: trunk.embed(batch.audio))
+
+    if trunk.embeds and not trunk.backbone.reads_files:
+        inputs = [initial.id, data.audio_fingerprint(TRAINING_SPLITS), config.runtime.precision, cluster.world]
+        clips.embedded = folder.stage("embeddings", inputs, embed).folder
+    return data, clips
 
 
 def _labelled_splits(corpus: Corpus) -> list[str]:

@@ -88,7 +88,7 @@ class MaskedPrediction(MaskedPhase):
         self, trunk: PmamTrunk, means: Tensor, settings: PretrainSettings, clips: Dataset[Batch], plan: BatchPlan
     ) -> None:
         super().__init__(trunk, means.shape[1], settings, clips, plan)
-        self.merge_lora = add_lora(trunk.backbone, settings.lora)
+        self.merge_lora = add_lora(trunk.backbone, LoraSettings(blocks=0) if trunk.embeds else settings.lora)
         self.objective = OBJECTIVES[settings.objective]
         self.register_buffer("means", means.clone())
         self.tagger = nn.Linear(trunk.backbone.width, len(means))

@@ -47,8 +47,11 @@ class Backbone(nn.Module):
         return frames, frames
 
     def embed(self, audio: Tensor) -> Tensor:
-        """`audio[B,N]` to the frame embeddings `[B,S,D]` that a CRNN takes."""
-        frames = self(self.front_end(audio))
+        """`audio[B,N]` to frame embeddings `[B,S,D]`."""
+        return self.embed_mel(self.front_end(audio))
+
+    def embed_mel(self, mel: Tensor) -> Tensor:
+        frames = self(mel)
         return frames.mean(2) if frames.ndim == 4 else frames
 
     def check_clip_length(self, seconds: float) -> None:

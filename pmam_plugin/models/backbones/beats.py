@@ -53,9 +53,9 @@ class Beats(Backbone):
         patches = self.layer_norm(self.patch_embedding(mel[:, None]).flatten(2).mT)
         return self.encoder(self.post_extract_proj(patches))[0].unflatten(1, (-1, self.frequency_patches))
 
-    def embed(self, audio: Tensor) -> Tensor:
+    def embed_mel(self, mel: Tensor) -> Tensor:
         """The baseline takes the patches as one sequence, all bands of a step in turn."""
-        return self(self.front_end(audio)).flatten(1, 2)
+        return self(mel).flatten(1, 2)
 
 
 def _library() -> Any:
