@@ -62,7 +62,7 @@ class Finetuning:
             tags = pseudo_weak_labels(self.run, data, tagger)
             task = _Task("finetune", Tagged(clips, read_tags(tags, clips.positions["unlabeled"])), validate, tags.id)
         elif self.config.finetune.two_stage:
-            log.warning("With no unlabelled clips to tag, two-stage training has only its second stage.")
+            log.info("With no unlabelled clips to tag, two-stage training has only its second stage.")
         return self._train(task, trunk)
 
     def _train(self, task: _Task, stage: Stage) -> Stage:

@@ -1,4 +1,3 @@
-# `small` with MAT-SED's objective and no CNN.
+# `small` with MAT-SED's objective.
 extends: small
-model: {cnn: null}
 pretrain: {target: frames, predictor_layers: 2}

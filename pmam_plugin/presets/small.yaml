@@ -1,13 +1,10 @@
 # PMAM on the first two layers of whisper-tiny, sized for a laptop's CPU.
 model:
   backbone: {name: whisper, weights: openai/whisper-tiny, options: {layers: 2}}
+  embed_once: true
   feature_norm: position
   feature_dropout: 0.3
-  cnn:
-    channels: [8, 32, 64, 64]
-    pooling: [[2, 2], [2, 2], [1, 2], [1, 2]]
-    activation: relu
-    dropout: 0
+  cnn: null
   width: 128
   frame_length: 0.04
   context: {blocks: 2, heads: 4, mlp_ratio: 2, convolution_frames: 9}
@@ -20,10 +17,9 @@ pretrain:
   batch_size: 8
   prototypes: {sample_frames: 30000, pca: 48}
   mask: {ratio: 0.5, block: 0.2}
-  lora: {blocks: 0}
-  augment: &mild {filter_db: 4}
 finetune:
-  batch: {strong: 1, synth: 4, weak: 2, unlabeled: 3, maestro: 2}
+  two_stage: true
+  batch: {strong: 1, synth: 4, weak: 2, unlabeled: 5, maestro: 2}
   head: {epochs: 1, steps_per_epoch: 60, rate: 1.0e-2, consistency: 0}
   full:
     epochs: 16
@@ -31,11 +27,10 @@ finetune:
     decay_epochs: 10
     rate: 1.0e-3
     classifier_rate: 2.0e-3
-    backbone_rate: 0
     consistency: 4
     ramp_epochs: 8
   ema: 0.99
   tagging_weight: 0
-  augment: *mild
-  validate_every: 4
-decode: {temperature: 4, clip_score: ignore}
+  augment: {mixup: 0.7, mixup_beta: [0.5, 0.5]}
+  validate_every: 8
+decode: {temperature: 3, clip_score: ignore}

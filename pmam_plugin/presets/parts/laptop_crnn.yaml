@@ -13,5 +13,5 @@ finetune:
     classifier_rate: 2.0e-3
     ramp_epochs: 8
   ema: 0.99
-  validate_every: 4
+  validate_every: 8
 postprocess: {median: {fixed: {}}}
