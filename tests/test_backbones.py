@@ -79,6 +79,12 @@ def test_a_whisper_file_that_lacks_weights_is_refused(whisper_folder, tmp_path):
         load("whisper", tmp_path)
 
 
+def test_a_hub_that_cannot_be_reached_says_how_to_supply_the_model(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match=r"pass model\.backbone\.weights=FOLDER"):
+        load("whisper", "not/cached")
+
+
 def test_names_and_options_are_corrected():
     with pytest.raises(InputError, match="Did you mean 'whisper'"):
         load("wisper", None)

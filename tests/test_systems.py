@@ -276,3 +276,17 @@ def test_embedding_files_have_the_baselines_layout_and_the_recipe_trains_the_bas
     assert "reads stored embeddings" in pmam(
         "predict", tmp_path / "run", data_file.parent / "test", "--out", tmp_path / "p", status=1
     )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "config",
+    [
+        quick_config("runtime={gpus: 1, precision: auto}", "report=true"),
+        quick_crnn("ffd_crnn", "runtime={gpus: 1, precision: auto}"),
+    ],
+)
+def test_a_run_on_a_gpu_gives_a_model_that_scores_alike_on_the_cpu(config, data_file, tmp_path):
+    pipeline.run(config, data_file, tmp_path)
+    on_gpu, on_cpu = (Detector.load(tmp_path, device, "fp32").scores(noise(3.3), 16_000) for device in ("cuda", "cpu"))
+    np.testing.assert_allclose(on_gpu.values, on_cpu.values, atol=0.01)

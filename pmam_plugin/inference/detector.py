@@ -15,7 +15,7 @@ from pmam_plugin.errors import InputError, some_of, suggestion
 from pmam_plugin.evaluation.postprocess import Filter
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.files import describing, read_versioned, write_json
-from pmam_plugin.hardware import choose_device
+from pmam_plugin.hardware import choose_device, reuse_freed_memory
 from pmam_plugin.inference.scorer import Scorer
 from pmam_plugin.inference.streams import Postprocessing, ScoreStream, Stream, Update, filter_recordings
 from pmam_plugin.models.storage import WEIGHTS, load_model, save_model
@@ -56,6 +56,8 @@ class Detector:
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device | None = None, precision: str = "auto") -> "Detector":
         folder, device = model_folder(Path(path)), choose_device(device)
+        if device.type == "cpu":
+            reuse_freed_memory()
         saved = read_versioned(folder / DETECTOR_FILE, DETECTOR_FORMAT)
         with describing(folder / DETECTOR_FILE):
             decodings = [DecodeSettings(**decoding) for decoding in saved["members"]]

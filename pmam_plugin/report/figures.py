@@ -74,7 +74,7 @@ def _event_bars(axes: Axes, classes: list[str], events: Mapping[str, Sequence[Ev
 
 @styled
 def correlations(matrix: np.ndarray, rows: Sequence[str]) -> Figure:
-    """Prototypes are reordered by the row that they follow best, and rows by nothing, so a match is a diagonal."""
+    """Prototypes are reordered by the row that they follow best, so that a match shows as a diagonal."""
     order = np.lexsort((-matrix.max(0), matrix.argmax(0)))
     figure = Figure((9, 0.24 * len(rows) + 0.9), layout="constrained")
     axes = figure.subplots()
