@@ -50,6 +50,9 @@ def _best_hits(counts: Counts, draws: np.ndarray, most: int) -> np.ndarray:
     changes = [
         coo_array((c, (threshold, clips)), (len(usable) + 1, draws.shape[1])).tocsr()[:-1] for c in (hits, alarms)
     ]
+    # Most thresholds only widen a detection, which changes no count.
+    telling = np.flatnonzero(sum(abs(change).sum(1) for change in changes))
+    changes = [change[telling] for change in changes]
     for start in range(0, len(draws), AT_A_TIME):
         rows = np.arange(start, min(start + AT_A_TIME, len(draws)))
         found, wrong = ((change @ draws[rows].T).cumsum(0) for change in changes)

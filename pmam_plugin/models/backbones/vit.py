@@ -24,7 +24,9 @@ class Block(nn.Module):
 
     def take_weights(self, norms: Sequence[nn.LayerNorm], linears: Sequence[nn.Linear]) -> None:
         """`linears` are the query, key, value and output projections, then the two of the MLP."""
-        biases = [torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in linears[:3]]
+        biases: list[Tensor] = [
+            torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in linears[:3]
+        ]
         fused = {"weight": torch.cat([layer.weight.data for layer in linears[:3]]), "bias": torch.cat(biases)}
         self.attn["qkv"].load_state_dict(fused)
         own = (self.norm1, self.norm2, self.attn["proj"], self.mlp["fc1"], self.mlp["fc2"])
