@@ -1,6 +1,8 @@
 """Prototype-based masked audio pretraining (PMAM) for sound event detection."""
 
-__version__ = "0.1.0"
+from pmam_plugin.version import __version__
+
+__all__ = ["Detector", "__version__"]
 
 
 def __getattr__(name: str) -> object:

@@ -8,13 +8,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
-from pmam_plugin import __version__
 from pmam_plugin.config.model import ModelSettings
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import describing, read_versioned, replacing, write_json
 from pmam_plugin.models.backbones import BACKBONES
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.models.network import Network, Trunk
+from pmam_plugin.version import __version__
 
 MODEL_FORMAT = 1
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import yaml
 
-from pmam_plugin import __version__
 from pmam_plugin.config import Config
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.corpus import Corpus, load_corpus
@@ -29,6 +28,7 @@ from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
 from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS
 from pmam_plugin.training.cluster import Cluster
 from pmam_plugin.training.losses import OBJECTIVES
+from pmam_plugin.version import __version__
 
 log = logging.getLogger(__name__)
 
