@@ -29,7 +29,8 @@ def describe(corpus: Corpus) -> str:
             notes.append(
                 f"{name}: {long} recordings are longer than a clip, and each of their clips gets all their tags"
             )
-    return "\n".join([*lines, f"{len(corpus.classes)} classes: {', '.join(corpus.classes)}", *notes])
+    classes = f"{len(corpus.classes)} classes: {', '.join(corpus.classes)}" if corpus.classes else "No labels"
+    return "\n".join([*lines, classes, *notes])
 
 
 def describe_classes(corpus: Corpus) -> str:
