@@ -79,10 +79,10 @@ class Timeline:
         reached = np.isfinite(levels)
 
         def changes(counted: np.ndarray) -> np.ndarray:
-            return np.concatenate([np.zeros_like(hits), counted, -counted])[reached]
+            return np.concatenate([np.zeros_like(hits), counted, -counted], dtype=np.int8)[reached]
 
         cross_triggers = {
-            other: changes(self._covered(wrong, other, scenario.cttc_threshold).astype(int))
+            other: changes(self._covered(wrong, other, scenario.cttc_threshold).view(np.int8))
             for other in self.truth
             if other != name and scenario.cttc_threshold
         }
@@ -91,7 +91,7 @@ class Timeline:
             levels[reached],
             np.searchsorted(self.starts, times, side="right") - 1,
             np.append(hits, np.zeros(2 * len(wrong.levels), int))[reached],
-            changes(np.ones(len(wrong.levels), int)),
+            changes(np.ones(len(wrong.levels), np.int8)),
             cross_triggers,
         )
 
@@ -102,8 +102,7 @@ class Timeline:
         for name, c in counts.items():
             cross_triggers = {f"cts\\{other}": found for other, found in c.cross_triggers.items()}  # its nesting
             changes = {"tps": c.hits, "fps": c.false_alarms, **cross_triggers}
-            # The library needs a level even for a class that no threshold detects.
-            deltas[name] = (c.levels, changes) if len(c.levels) else (np.zeros(1), dict.fromkeys(changes, np.zeros(1)))
+            deltas[name] = _on_the_curve(c.levels, changes, MAX_FALSE_POSITIVES_AN_HOUR * self.reference.seconds / 3600)
         truth = [(onset, offset, name) for name in counts for onset, offset in self.truth[name].tolist()]
         value, by_class, (true_positives, false_positives), _ = sed_scores_eval.intersection_based.psds(
             None,
@@ -136,6 +135,20 @@ class Timeline:
         return _reaches(
             truth.integral(found.offsets) - truth.integral(found.onsets), share * (found.offsets - found.onsets)
         )
+
+
+def _on_the_curve(
+    levels: np.ndarray, changes: Mapping[str, np.ndarray], most_false_alarms: float
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Most levels have too many false alarms to count. Each passes its changes on to the next one that may."""
+    order = np.argsort(-levels)
+    levels = levels[order]
+    last_of_its_level = np.append(levels[1:] != levels[:-1], True)[: len(levels)]
+    kept = np.flatnonzero(last_of_its_level & (np.cumsum(changes["fps"][order]) <= most_false_alarms + 1))
+    if not len(kept):  # the library needs a level even then
+        return np.zeros(1), dict.fromkeys(changes, np.zeros(1))
+    order = order[: kept[-1] + 1]
+    return levels[kept], {name: np.diff(np.cumsum(found[order])[kept], prepend=0) for name, found in changes.items()}
 
 
 def _reaches(seconds: np.ndarray, needed: np.ndarray) -> np.ndarray:
