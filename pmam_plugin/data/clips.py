@@ -33,10 +33,11 @@ class Clips(Dataset[Batch]):
         grid: FrameGrid,
         stored: StoredEmbeddings | None = None,
         splits: Sequence[str] = TRAINING_SPLITS,
+        embedded: Path | None = None,
     ) -> None:
         self.audio, self.grid, self.stored = audio, grid, stored
         self.columns = {name: column for column, name in enumerate(corpus.classes)}
-        self.embedded: Path | None = None  # a folder with every clip's embeddings, from `write_shard`
+        self.embedded = embedded  # a folder with every clip's embeddings, from `write_shard`
         self.clips: list[Clip] = []
         self.positions: dict[str, range] = {}
         self.class_masks: dict[str, list[bool]] = {}

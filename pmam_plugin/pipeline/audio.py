@@ -1,10 +1,10 @@
 """A corpus with its audio converted, and what stages need from it."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.cache import CachedAudio, cached_audio, default_cache_dir
-from pmam_plugin.data.clip_arrays import WithStored, write_shard
+from pmam_plugin.data.clip_arrays import WithStored, read_rows, write_shard
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.corpus import Corpus, Recording
 from pmam_plugin.data.embeddings import StoredEmbeddings
@@ -39,6 +39,7 @@ class LoadedCorpus:
     stored: StoredEmbeddings | None
     rate: int
     embeddings: Path | None
+    embedded: Mapping[tuple[str, ...], Path] = field(default_factory=dict)  # by splits, what this run's backbone gave
 
     @classmethod
     def convert(cls, corpus: Corpus, backbone: Backbone, cluster: Cluster, embeddings: Path | None) -> "LoadedCorpus":
@@ -68,7 +69,7 @@ class LoadedCorpus:
         return replace(self, corpus=self.corpus.without(copies))
 
     def clips(self, grid: FrameGrid, splits: Sequence[str] = TRAINING_SPLITS) -> Clips:
-        return Clips(self.corpus, self.audio, grid, self.stored, splits)
+        return Clips(self.corpus, self.audio, grid, self.stored, splits, self.embedded.get(tuple(splits)))
 
     def present(self, splits: Iterable[str]) -> list[str]:
         return [name for name in splits if name in self.corpus.splits]
@@ -134,5 +135,12 @@ class LoadedCorpus:
         scorer.model.to(self.cluster.device)
         scorer.precision, scorer.batch_size = self.cluster.precision, self.cluster.settings.inference_batch
         streams = (self.audio[r.path].blocks() for r in self.cluster.progress(recordings, f"scoring {split}"))
-        embeddings = map(self.stored.read, (r.path for r in recordings)) if self.stored else None
+        embeddings = (self.stored.read(r.path) for r in recordings) if self.stored else None
+        if (folder := self.embedded.get((split,))) and self._one_clip_each(split, scorer.grid):
+            rows = self.cluster.share_of(range(len(self.corpus.splits[split].recordings)))
+            embeddings = (read_rows(folder, "embeddings", [row])[0].numpy() for row in rows)
         return list(scorer.score_streams(streams, embeddings))
+
+    def _one_clip_each(self, split: str, grid: FrameGrid) -> bool:
+        """Longer recordings are scored in overlapping windows, which are not the clips that were embedded."""
+        return all(self.audio[r.path].samples <= grid.samples for r in self.corpus.splits[split].recordings)

@@ -3,6 +3,8 @@
 import importlib.metadata
 import logging
 import platform
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -74,16 +76,19 @@ def _load_audio(folder: RunFolder, config: Config, corpus: Corpus, initial: Stag
     if config.pretrain.cache_frozen and (trunk.embeds or not isinstance(trunk.backbone, BlockStack)):
         raise InputError("pretrain.cache_frozen needs passt, ast or whisper, and model.embed_once=false.")
     data = LoadedCorpus.convert(corpus, trunk.backbone, cluster, config.embeddings).without_copies()
-    clips = data.clips(trunk.grid)
 
-    def embed(target: Path) -> None:
-        trunk.to(cluster.device).eval()
-        data.store(clips, len(clips), target, "embeddings", lambda batch: trunk.embed(batch.audio))
+    def embed(name: str, splits: Sequence[str]) -> Path:
+        def work(target: Path) -> None:
+            clips = data.clips(trunk.to(cluster.device).eval().grid, splits)
+            data.store(clips, len(clips), target, "embeddings", lambda batch: trunk.embed(batch.audio))
+
+        inputs = [initial.id, data.audio_fingerprint(splits), config.runtime.precision, cluster.world]
+        return folder.stage(name, inputs, work).folder
 
     if trunk.embeds and not trunk.backbone.reads_files:
-        inputs = [initial.id, data.audio_fingerprint(TRAINING_SPLITS), config.runtime.precision, cluster.world]
-        clips.embedded = folder.stage("embeddings", inputs, embed).folder
-    return data, clips
+        groups = {"embeddings": TRAINING_SPLITS} | {f"{name}-embeddings": (name,) for name in validation_splits(corpus)}
+        data = replace(data, embedded={splits: embed(name, splits) for name, splits in groups.items()})
+    return data, data.clips(trunk.grid)
 
 
 def _labelled_splits(corpus: Corpus) -> list[str]:
