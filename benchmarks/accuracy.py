@@ -81,7 +81,9 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("pmam_plugin").setLevel(logging.INFO)
     results = {
-        name: [train(name, systems[name], s, arguments.data, arguments.out, arguments.overrides) for s in arguments.seeds]
+        name: [
+            train(name, systems[name], s, arguments.data, arguments.out, arguments.overrides) for s in arguments.seeds
+        ]
         for name in arguments.only or systems
     }
     print(table(systems, results, "psds1_dcase" if arguments.desed else "psds1"))

@@ -13,6 +13,7 @@ from timing import now, passt_file
 from pmam_plugin.config import Config, load_config
 from pmam_plugin.data.clip_arrays import WithStored
 from pmam_plugin.data.corpus import load_corpus
+from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.demo import make_corpus
 from pmam_plugin.inference import Detector, Scorer
@@ -67,13 +68,16 @@ class Bench:
         settings, frames = self.config.pretrain, self.trunk.grid.frames
         posteriors = torch.randn(frames, settings.prototypes.count).mul(9).softmax(1)
         self.data.store(
-            self.clips, self.batch, self.folder, "pseudo", lambda batch: posteriors.expand(len(batch.audio), -1, -1)
+            self.clips,
+            range(self.batch),
+            self.folder,
+            "pseudo",
+            lambda batch: posteriors.expand(len(batch.audio), -1, -1),
         )
         means = torch.randn(settings.prototypes.count, self.trunk.backbone.width)
-        with frozen_blocks_once(self.trunk, settings, self.data, self.clips, self.folder) as clips:
-            return self._time(
-                MaskedPrediction(self.trunk, means, settings, WithStored(clips, self.folder, "pseudo"), self.plan)
-            )
+        labelled = WithMixtures(self.clips, labelled=WithStored(self.clips, self.folder, "pseudo"))
+        with frozen_blocks_once(self.trunk, settings, self.data, labelled, self.folder) as clips:
+            return self._time(MaskedPrediction(self.trunk, means, settings, clips, self.plan))
 
     def finetune_step(self) -> float:
         model = add_heads(self.trunk, self.data.corpus.classes)

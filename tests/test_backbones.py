@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import timm
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -7,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from pmam_plugin.config.model import BackboneSettings
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones import load_backbone
+from pmam_plugin.models.backbones.whisper_resnet import CONTRAST
 from pmam_plugin.models.front_ends import PasstMel, WhisperMel
 
 
@@ -77,6 +79,26 @@ def test_a_whisper_file_that_lacks_weights_is_refused(whisper_folder, tmp_path):
     save_file(state, tmp_path / "model.safetensors", {"format": "pt"})
     with pytest.raises(InputError, match=r"lacks encoder\.conv1\.weight"):
         load("whisper", tmp_path)
+
+
+def test_whisper_resnet_is_whisper_beside_timms_resnet_on_a_grey_picture(whisper_folder, tmp_path):
+    theirs = timm.create_model("resnet18", zero_init_last=False).eval()
+    save_file(theirs.state_dict(), tmp_path / "model.safetensors")
+    ours = load("whisper_resnet", whisper_folder, layers=2, resnet_weights=str(tmp_path)).eval()
+    mel = ours.front_end(torch.randn(1, 40_960) * torch.linspace(0, 0.1, 40_960))
+    with torch.no_grad():
+        picture = (mel - mel.mean()).mT.expand(1, 3, -1, -1) * CONTRAST
+        second, third = theirs.forward_intermediates(picture, [2, 3], intermediates_only=True)
+        maps = (second.unflatten(2, (2, -1)).mean(3).flatten(1, 2), third.mean(2))
+        stretched = [torch.nn.functional.interpolate(part, 128, mode="linear").mT for part in maps]
+        expected = torch.cat([load("whisper", whisper_folder, layers=2)(mel), *stretched], 2)
+        torch.testing.assert_close(ours(mel), expected, atol=1e-3, rtol=1e-4)
+    assert ours.width == expected.shape[2]
+    assert "resnet_weights" not in ours.options
+
+    save_file({k: v for k, v in theirs.state_dict().items() if "layer3" not in k}, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match=r"cannot load timm's ResNet-18.*layer3"):
+        load("whisper_resnet", whisper_folder, resnet_weights=str(tmp_path))
 
 
 def test_a_hub_that_cannot_be_reached_says_how_to_supply_the_model(monkeypatch):

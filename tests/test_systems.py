@@ -152,7 +152,7 @@ def test_embedding_once_spares_the_backbone_and_scores_as_the_saved_model_does(
     monkeypatch.setattr(Tiny, "forward", lambda backbone, mel: (heard.append(len(mel)), forward(backbone, mel))[1])
     config = quick_config("model={embed_once: true, feature_norm: position}", f"pretrain.target={target}")
     pipeline.run(config, data_file, tmp_path, pretrain_only=True)
-    assert sum(heard) == 28
+    assert sum(heard) == 28 + 9  # the training and validation clips
     pipeline.run(config, data_file, tmp_path)
     before, after = (
         load_trunk(path).backbone.state_dict()

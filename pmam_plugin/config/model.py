@@ -54,6 +54,7 @@ class PmamSettings(Settings):
     feature_norm: Literal["layer", "position"] = "layer"  # `position` removes the corpus mean at each time step
     embed_once: bool = False  # the backbone is frozen and hears each clip once, before any augmentation
     feature_dropout: Share = 0.0
+    tagging_branch: bool = True  # a clip-level classifier on the backbone, for an auxiliary loss
     pooling_heads: PositiveInt = 6
     cnn: CnnSettings | None = CnnSettings()
     width: PositiveInt = 384

@@ -29,6 +29,14 @@ class AugmentSettings(Settings):
         return self
 
 
+class MixtureSettings(Settings):
+    """Extra training clips, each the sum of two from one split."""
+
+    per_clip: dict[Literal["strong", "synth", "weak", "unlabeled", "maestro"], NonNegativeInt] = {}
+    speed: Annotated[float, Field(ge=1, le=2)] = 1.5  # each part plays up to this many times faster or slower
+    equaliser_db: NonNegativeFloat = 15.0
+
+
 class PrototypeSettings(Settings):
     name: str = "gmm"
     count: Annotated[int, Field(ge=2)] = 30
@@ -137,6 +145,7 @@ class FinetuneSettings(Settings):
     tagging_weight: NonNegativeFloat = 2
     augment: AugmentSettings = AugmentSettings()
     two_stage: bool = False  # first train a tagger, which gives the unlabelled clips weak labels
+    self_training: bool = False  # train again, with the first model's frame scores as labels where there are none
     validate_every: PositiveInt = 1  # epochs; the last epoch is always validated
 
     @model_validator(mode="after")
@@ -179,6 +188,7 @@ class Config(Settings):
     embeddings: Path | None = None  # the folder of the baseline's HDF5 files, for the `stored` backbone
     start_from: Path | None = None  # a finished run, whose pretrained trunk replaces `model` and `pretrain`
     model: ModelSettings = PmamSettings()
+    mixtures: MixtureSettings = MixtureSettings()
     pretrain: PretrainSettings = PretrainSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     decode: DecodeSettings = DecodeSettings()

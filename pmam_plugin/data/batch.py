@@ -1,6 +1,6 @@
 """What one training step sees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -20,6 +20,10 @@ class Batch(NamedTuple):
     pseudo: Tensor | None = None  # [B,T,K]
     embeddings: Tensor | None = None  # [B,S,D], a backbone's stored output
     tokens: Tensor | None = None  # [B,P,D], the stored output of its frozen blocks
+
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        return cls._make(None if fields[0] is None else torch.cat(fields) for fields in zip(*batches, strict=True))
 
     def map_sequences(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """Apply one change to everything but the audio and `valid` that runs along time."""

@@ -26,7 +26,7 @@ class PmamTrunk(Trunk):
         self.settings, self.clip_seconds = settings, clip_seconds
         self.encoder = Encoder(backbone, settings, clip_seconds)
         self.context = CONTEXT_NETWORKS[settings.context.name](settings.width, settings.context)
-        self.tag_pooling = AttentionPooling(backbone.width, settings.pooling_heads)
+        self.tag_pooling = AttentionPooling(backbone.width, settings.pooling_heads) if settings.tagging_branch else None
         self.grid = self.encoder.grid
         self.take_embeddings(self.grid.frames, embeds=self.encoder.embeds)
 
@@ -36,7 +36,7 @@ class PmamTrunk(Trunk):
 
     def encode(
         self, mel: Tensor, batch: Batch, window_step: float | None = None, adapted_blocks: int = 0
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor | None]:
         """Latent frames `[B,T,D]` for the context network, and a summary `[B,D']` of each clip for tagging."""
         if batch.embeddings is not None:
             features = patches = batch.embeddings
@@ -45,9 +45,12 @@ class PmamTrunk(Trunk):
             features, patches = self.backbone.resume(batch.tokens, self.backbone.frozen_blocks(adapted_blocks), mel)
         else:
             features, patches = self.backbone.frames_and_tagging_input(mel)
+        latent = self.encoder(mel, features, window_step)
+        if self.tag_pooling is None:
+            return latent, None
         valid_steps = F.adaptive_max_pool1d(batch.valid.float(), patches.shape[1]) > 0
         valid_patches = valid_steps.repeat_interleave(patches.shape[2] if patches.ndim == 4 else 1, 1)
-        return self.encoder(mel, features, window_step), self.tag_pooling(patches.flatten(1, -2), valid_patches)
+        return latent, self.tag_pooling(patches.flatten(1, -2), valid_patches)
 
     def fit_position_norm(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> None:
         if isinstance(self.encoder.norm, PositionNorm):
@@ -65,13 +68,15 @@ class Pmam(Network):
     trunk: PmamTrunk
 
     def __init__(self, trunk: PmamTrunk, classes: Sequence[str]) -> None:
-        super().__init__(trunk, classes, frames=trunk.settings.width, tags=trunk.backbone.width)
+        tags = {"tags": trunk.backbone.width} if trunk.settings.tagging_branch else {}
+        super().__init__(trunk, classes, frames=trunk.settings.width, **tags)
 
     def forward(self, mel: Tensor, batch: Batch, *, as_teacher: bool = False) -> Output:
         windows = self.trunk.settings.local_windows
         latent, summary = self.trunk.encode(mel, batch, windows.teacher_step if windows and as_teacher else None)
         frames = self.classify("frames", self.trunk.context(latent, batch.valid)).sigmoid()
-        return Output(frames, linear_softmax(frames, batch.valid), self.classify("tags", summary).sigmoid())
+        tags = None if summary is None else self.classify("tags", summary).sigmoid()
+        return Output(frames, linear_softmax(frames, batch.valid), tags)
 
     def detect_in(self, mel: Tensor, valid: Tensor, embeddings: Tensor | None) -> Detection:
         return Detection(self.frame_logits(mel, valid, embeddings, local_windows=True))

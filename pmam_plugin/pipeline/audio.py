@@ -95,13 +95,13 @@ class LoadedCorpus:
             yield batch.to(self.cluster.device)
 
     def store(
-        self, clips: Dataset[Batch], count: int, folder: Path, field: str, compute: Callable[[Batch], Tensor]
+        self, clips: Dataset[Batch], positions: range, folder: Path, field: str, compute: Callable[[Batch], Tensor]
     ) -> None:
-        """Write what `compute` gives for each of the `count` clips, for `WithStored` to read."""
+        """Write what `compute` gives for each of those clips, for `WithStored` to read."""
         # A resumed stage skips this, so it must leave the random numbers as they were.
         with torch.no_grad(), torch.random.fork_rng([]), autocast(self.cluster.precision, self.cluster.device):
-            batches = map(compute, self.batches(clips, range(count), f"storing {field}"))
-            write_shard(folder, field, self.cluster.rank, self.cluster.world, count, batches)
+            batches = map(compute, self.batches(clips, positions, f"storing {field}"))
+            write_shard(folder, field, self.cluster.rank, self.cluster.world, len(positions), batches)
         self.cluster.gather(None)
 
     @contextmanager
@@ -111,7 +111,7 @@ class LoadedCorpus:
         """The clips with one more field, which stays on disk until the block has succeeded."""
         complete = folder / f"{field}.complete"
         if not self.cluster.on_main(complete.exists):
-            self.store(clips, count, folder, field, compute)
+            self.store(clips, range(count), folder, field, compute)
             self.cluster.on_main(complete.touch)
         yield WithStored(clips, folder, field)
         self.cluster.on_main(complete.unlink)

@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch.utils.data import Dataset
 
 from pmam_plugin.config import Config
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.clips import Clips
-from pmam_plugin.data.relabelling import Tagged, Weakified
+from pmam_plugin.data.mixtures import WithMixtures
+from pmam_plugin.data.relabelling import SelfLabelled, Tagged, Weakified
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.files import fingerprint
@@ -21,6 +21,7 @@ from pmam_plugin.models.storage import load_model, load_trunk, load_weights, sav
 from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.pipeline.pretraining import TRUNK
 from pmam_plugin.pipeline.scoring import MODEL, VALIDATION_SPLITS, validation_score, validation_splits
+from pmam_plugin.pipeline.self_training import pseudo_strong_labels
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
 from pmam_plugin.pipeline.two_stage import pseudo_weak_labels, read_tags, tagging_score
 from pmam_plugin.training.loop import fit
@@ -47,11 +48,11 @@ class Finetuning:
     run: RunFolder
     config: Config
     data: LoadedCorpus
-    clips: Clips
+    mixed: WithMixtures
 
     def __call__(self, trunk: Stage) -> Stage:
         """From the stage that holds a trunk to the one that holds the selected model."""
-        data, clips = self.data, self.clips
+        data, clips = self.data, self.mixed.clips
 
         def validate(model: Network) -> float:
             return validation_score(Detector([Scorer(model, self.config.decode)]), data)
@@ -63,6 +64,9 @@ class Finetuning:
             task = _Task("finetune", Tagged(clips, read_tags(tags, clips.positions["unlabeled"])), validate, tags.id)
         elif self.config.finetune.two_stage:
             log.info("With no unlabelled clips to tag, two-stage training has only its second stage.")
+        if self.config.finetune.self_training and clips.positions.keys() & {"weak", "unlabeled"}:
+            labels = pseudo_strong_labels(self.run, data, clips, self._train(replace(task, name="labeller"), trunk))
+            task = _Task("finetune", SelfLabelled(clips, labels.folder), validate, labels.id)
         return self._train(task, trunk)
 
     def _train(self, task: _Task, stage: Stage) -> Stage:
@@ -73,17 +77,20 @@ class Finetuning:
 
     def _phase(self, task: _Task, previous: Stage, phase: PhaseName) -> Stage:
         settings, cluster, name = self.config.finetune, self.run.cluster, f"{task.name}-{phase}"
-        positions, validating = self.clips.positions, bool(validation_splits(self.data.corpus))
+        positions, validating = self.mixed.positions, bool(validation_splits(self.data.corpus))
+        sizes = settings.batch.for_splits(positions)
+        if not (task.labels_from or getattr(settings, phase).consistency):
+            sizes.pop("unlabeled", None)  # no loss would count them
 
         def work(folder: Path) -> Facts:
             if (previous.folder / MODEL).exists():
                 model = load_model(previous.folder / MODEL)
             else:
                 model = add_heads(load_trunk(previous.folder / TRUNK), self.data.corpus.classes)
-            pools = [(positions[split], size) for split, size in settings.batch.for_splits(positions).items()]
+            pools = [(positions[split], size) for split, size in sizes.items()]
             plan = BatchPlan(pools, int(fingerprint(self.config.seed, name), 16), cluster.rank, cluster.world)
             keep_best = KeepBest(folder / "best.safetensors", settings.validate_every, task.validate)
-            module = MeanTeacher(model, settings, phase, task.clips, plan)
+            module = MeanTeacher(model, settings, phase, replace(self.mixed, labelled=task.clips), plan)
             fit(
                 module,
                 cluster,
@@ -104,8 +111,9 @@ class Finetuning:
         inputs = {
             "start": previous.id,
             "data": self.data.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS]),
-            "pseudo_weak": task.labels_from,
-            "settings": settings.model_dump(exclude={"two_stage", *PHASES} - {phase}),
+            "pseudo_labels": task.labels_from,
+            "mixtures": self.mixed.identity,
+            "settings": settings.model_dump(exclude={"two_stage", "self_training", *PHASES} - {phase}),
             "decode": self.config.decode.model_dump(),
             "precision": self.config.runtime.precision,
             "processes": cluster.world,

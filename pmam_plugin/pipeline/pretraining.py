@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from pmam_plugin.config import Config
 from pmam_plugin.config.settings import PretrainSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import WithStored
-from pmam_plugin.data.clips import Clips
+from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.files import fingerprint
@@ -68,7 +69,7 @@ def load_pmam_trunk(stage: Stage) -> PmamTrunk:
 
 
 def frozen_blocks_once(
-    trunk: PmamTrunk, settings: PretrainSettings, data: LoadedCorpus, clips: Clips, folder: Path
+    trunk: PmamTrunk, settings: PretrainSettings, data: LoadedCorpus, clips: WithMixtures, folder: Path
 ) -> AbstractContextManager[Dataset[Batch]]:
     """The clips, with the output of the blocks that LoRA leaves alone if the settings ask for it."""
     backbone = trunk.backbone
@@ -84,8 +85,8 @@ def frozen_blocks_once(
 
 
 class Pretraining:
-    def __init__(self, run: RunFolder, config: Config, data: LoadedCorpus, clips: Clips) -> None:
-        self.run, self.config, self.data, self.clips = run, config, data, clips
+    def __init__(self, run: RunFolder, config: Config, data: LoadedCorpus, mixed: WithMixtures) -> None:
+        self.run, self.config, self.data, self.mixed, self.clips = run, config, data, mixed, mixed.clips
         self.cluster = run.cluster
         self.common = {"audio": data.audio_fingerprint(TRAINING_SPLITS), "precision": config.runtime.precision}
         self.rounds: list[Round] = []
@@ -140,7 +141,7 @@ class Pretraining:
                 held.add_(labels.sum((0, 1)).cpu())
                 return labels
 
-            self.data.store(self.clips, len(self.clips), folder, "pseudo", label)
+            self.data.store(self.clips, range(len(self.clips)), folder, "pseudo", label)
             usage = torch.nn.functional.normalize(cluster.add_up(held), 1, 0).tolist()
             facts = {"alive": count_alive(usage), "usage": usage}
             if cluster.is_main:
@@ -172,14 +173,14 @@ class Pretraining:
 
         def work(folder: Path) -> None:
             trunk, seed = load_pmam_trunk(previous), int(fingerprint(self.config.seed, name), 16)
-            plan = BatchPlan([(range(len(self.clips)), settings.batch_size)], seed, cluster.rank, cluster.world)
-            with frozen_blocks_once(trunk, settings, self.data, self.clips, folder) as clips:
+            plan = BatchPlan([(range(len(self.mixed)), settings.batch_size)], seed, cluster.rank, cluster.world)
+            labelled = WithStored(self.clips, prototypes.folder, "pseudo") if prototypes else None
+            mixed = replace(self.mixed, labelled=labelled)
+            with frozen_blocks_once(trunk, settings, self.data, mixed, folder) as clips:
                 phase: Phase
                 if prototypes:
                     means = load_file(prototypes.folder / PROTOTYPES)["model.means"]
-                    phase = MaskedPrediction(
-                        trunk, means, settings, WithStored(clips, prototypes.folder, "pseudo"), plan
-                    )
+                    phase = MaskedPrediction(trunk, means, settings, clips, plan)
                 else:
                     phase = MaskedReconstruction(trunk, settings, clips, plan)
                 fit(phase, cluster, label=name, folder=folder, logs=self.run.logs(folder))
@@ -188,6 +189,7 @@ class Pretraining:
         inputs = {
             "start": (prototypes or previous).id,
             "settings": settings.model_dump(exclude={"iterations", "prototypes"}),
+            "mixtures": self.mixed.identity,
             "processes": cluster.world,
             **self.common,
         }

@@ -8,10 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import yaml
+from torch.utils.data import Dataset
 
 from pmam_plugin.config import Config
-from pmam_plugin.data.clips import Clips
+from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.corpus import Corpus, load_corpus
+from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.data.summary import describe
 from pmam_plugin.errors import InputError
@@ -71,24 +73,34 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
     return results
 
 
-def _load_audio(folder: RunFolder, config: Config, corpus: Corpus, initial: Stage) -> tuple[LoadedCorpus, Clips]:
+def _load_audio(folder: RunFolder, config: Config, corpus: Corpus, initial: Stage) -> tuple[LoadedCorpus, WithMixtures]:
     trunk, cluster = load_trunk(initial.folder / TRUNK), folder.cluster
     if config.pretrain.cache_frozen and (trunk.embeds or not isinstance(trunk.backbone, BlockStack)):
         raise InputError("pretrain.cache_frozen needs passt, ast or whisper, and model.embed_once=false.")
+    if trunk.backbone.reads_files and any(config.mixtures.per_clip.values()):
+        raise InputError("mixtures are new audio, which has no stored embeddings. Name a backbone, or turn them off.")
     data = LoadedCorpus.convert(corpus, trunk.backbone, cluster, config.embeddings).without_copies()
 
-    def embed(name: str, splits: Sequence[str]) -> Path:
-        def work(target: Path) -> None:
-            clips = data.clips(trunk.to(cluster.device).eval().grid, splits)
-            data.store(clips, len(clips), target, "embeddings", lambda batch: trunk.embed(batch.audio))
+    if not trunk.embeds or trunk.backbone.reads_files:
+        return data, WithMixtures(data.clips(trunk.grid), config.mixtures, config.seed)
 
-        inputs = [initial.id, data.audio_fingerprint(splits), config.runtime.precision, cluster.world]
+    def embed(name: str, splits: Sequence[str], clips: Dataset[Batch], positions: range, *more_inputs: object) -> Path:
+        def work(target: Path) -> None:
+            trunk.to(cluster.device).eval()
+            data.store(clips, positions, target, "embeddings", lambda batch: trunk.embed(batch.audio))
+
+        inputs = [initial.id, data.audio_fingerprint(splits), config.runtime.precision, cluster.world, *more_inputs]
         return folder.stage(name, inputs, work).folder
 
-    if trunk.embeds and not trunk.backbone.reads_files:
-        groups = {"embeddings": TRAINING_SPLITS} | {f"{name}-embeddings": (name,) for name in validation_splits(corpus)}
-        data = replace(data, embedded={splits: embed(name, splits) for name, splits in groups.items()})
-    return data, data.clips(trunk.grid)
+    groups = {"embeddings": TRAINING_SPLITS} | {f"{name}-embeddings": (name,) for name in validation_splits(corpus)}
+    for name, splits in groups.items():
+        plain = data.clips(trunk.grid, splits)
+        data = replace(data, embedded={**data.embedded, splits: embed(name, splits, plain, range(len(plain)))})
+    clips = WithMixtures(data.clips(trunk.grid), config.mixtures, config.seed)
+    if not clips.identity:
+        return data, clips
+    embedded = embed("mixture-embeddings", TRAINING_SPLITS, clips, range(len(clips.clips), len(clips)), clips.identity)
+    return data, replace(clips, embedded=embedded, audible=trunk.settings.cnn is not None)
 
 
 def _labelled_splits(corpus: Corpus) -> list[str]:
@@ -126,9 +138,10 @@ def _initial_trunk(folder: RunFolder, config: Config, corpus: Corpus) -> Stage:
         save_model(trunk, target / TRUNK)
 
     settings = config.model.model_dump()
-    weights = config.model.backbone.weights
-    if weights and Path(weights).exists():  # a file counts by its content, wherever it lies
-        settings["backbone"]["weights"] = content_fingerprint(Path(weights))
+    for group in (settings["backbone"], settings["backbone"]["options"]):
+        for key, value in group.items():
+            if key.endswith("weights") and value and Path(value).exists():  # a file counts by its content
+                group[key] = content_fingerprint(Path(value))
     inputs = {"model": content_fingerprint(source) if source else settings, "clip_seconds": float(corpus.clip_seconds)}
     return folder.stage("initial", inputs, lambda target: folder.cluster.on_main(lambda: save(target)))
 

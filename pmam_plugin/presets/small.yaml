@@ -1,36 +1,22 @@
-# PMAM on the first two layers of whisper-tiny, sized for a laptop's CPU.
+# Our best system for a laptop's CPU. docs/methods.md says how it differs from the paper's.
+extends: pmam_small
 model:
-  backbone: {name: whisper, weights: openai/whisper-tiny, options: {layers: 2}}
-  embed_once: true
-  feature_norm: position
-  feature_dropout: 0.3
-  cnn: null
-  width: 128
-  frame_length: 0.04
-  context: {blocks: 2, heads: 4, mlp_ratio: 2, convolution_frames: 9}
+  backbone: {name: whisper_resnet}
+  tagging_branch: false
+mixtures:
+  per_clip: {strong: 3, synth: 3, weak: 2, unlabeled: 1}
 pretrain:
   iterations: 1
-  epochs: 6
-  warmup_epochs: 0.3
-  decay_epochs: 4
-  rate: 2.0e-3
-  batch_size: 8
-  prototypes: {sample_frames: 30000, pca: 48}
-  mask: {ratio: 0.5, block: 0.2}
+  epochs: 2
+  decay_epochs: 1.5
+  rate: 3.0e-3
 finetune:
-  two_stage: true
-  batch: {strong: 1, synth: 4, weak: 2, unlabeled: 5, maestro: 2}
-  head: {epochs: 1, steps_per_epoch: 60, rate: 1.0e-2, consistency: 0}
-  full:
-    epochs: 16
-    steps_per_epoch: 50
-    decay_epochs: 10
-    rate: 1.0e-3
-    classifier_rate: 2.0e-3
-    consistency: 4
-    ramp_epochs: 8
-  ema: 0.99
-  tagging_weight: 0
-  augment: {mixup: 0.7, mixup_beta: [0.5, 0.5]}
+  self_training: true
+  batch: {strong: 2, synth: 4, weak: 1, unlabeled: 5}
+  head: {epochs: 0}
+  full: {epochs: 16, warmup_epochs: 1, decay_epochs: 15, decay: cosine, rate: 2.0e-3, weight_decay: 0.01, consistency: 0}
+  ema: 0.98
+  weak_weight: 0.25
+  weak_from_strong: false
   validate_every: 8
-decode: {temperature: 3, clip_score: ignore}
+decode: {temperature: 2.5}

@@ -91,7 +91,7 @@ class MaskedPrediction(MaskedPhase):
         self.merge_lora = add_lora(trunk.backbone, LoraSettings(blocks=0) if trunk.embeds else settings.lora)
         self.objective = OBJECTIVES[settings.objective]
         self.register_buffer("means", means.clone())
-        self.tagger = nn.Linear(trunk.backbone.width, len(means))
+        self.tagger = nn.Linear(trunk.backbone.width, len(means)) if trunk.settings.tagging_branch else None
 
     def terms(self, mel: Tensor, part: Batch, masked: Tensor, by_frame: Tensor, by_clip: float) -> dict[str, Tensor]:
         assert part.pseudo is not None
@@ -101,6 +101,8 @@ class MaskedPrediction(MaskedPhase):
         with full_precision(mel):
             cosines = similarity(predictions, self.means)
             frames = weighted_sum(self.objective(cosines, part.pseudo[masked], self.settings.temperature), by_frame)
+            if self.tagger is None or summary is None:
+                return {"loss": frames, "prototypes": frames}
             tags = cross_entropy(self.tagger(summary.float()).sigmoid(), linear_softmax(part.pseudo, part.valid))
         tagging = tags.mean(1).sum() * by_clip
         return {"loss": frames + self.settings.tagging_weight * tagging, "prototypes": frames, "tagging": tagging}

@@ -11,12 +11,20 @@ from pmam_plugin.models.backbones.passt import Passt
 from pmam_plugin.models.backbones.stored import Stored
 from pmam_plugin.models.backbones.tiny import Tiny
 from pmam_plugin.models.backbones.whisper import Whisper
+from pmam_plugin.models.backbones.whisper_resnet import WhisperResnet
 from pmam_plugin.registry import Registry
 
 __all__ = ["BACKBONES", "Backbone", "load_backbone"]
 
 BACKBONES: Registry[type[Backbone]] = Registry(
-    "backbones", passt=Passt, whisper=Whisper, ast=Ast, beats=Beats, stored=Stored, tiny=Tiny
+    "backbones",
+    passt=Passt,
+    whisper=Whisper,
+    whisper_resnet=WhisperResnet,
+    ast=Ast,
+    beats=Beats,
+    stored=Stored,
+    tiny=Tiny,
 )
 
 
