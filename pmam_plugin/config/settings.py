@@ -164,6 +164,7 @@ class DecodeSettings(Settings):
 
 class PostprocessorSettings(Settings):
     tune: bool = True  # on synth_val, class by class
+    grid: dict[str, Annotated[list[PositiveFloat], Field(min_length=1)]] = {}  # values to try instead of the usual ones
     fixed: dict[str, dict[str, PositiveFloat]] = {}  # parameters by class, which tuning leaves alone
 
 

@@ -1,5 +1,6 @@
 """Choosing post-processing and thresholds on validation data."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -17,20 +18,33 @@ def untuned_filters(
     method: str, settings: PostprocessorSettings, classes: Sequence[str], segment_classes: Collection[str] = ()
 ) -> dict[str, Filter]:
     """`segment_classes` are scored by the second, where boxes have no use."""
+    first = candidate_filters(method, settings.grid)[0].parameters
     return {
         name: Filter.checked("segments")
         if method == "sebb" and name in segment_classes and name not in settings.fixed
-        else Filter.checked(method, settings.fixed.get(name))
+        else Filter.checked(method, settings.fixed.get(name, first))
         for name in classes
     }
 
 
+def candidate_filters(method: str, grid: Mapping[str, Sequence[float]] | None = None) -> list[Filter]:
+    """Every combination in `grid`, or else the method's usual candidates."""
+    if not grid:
+        return [Filter(method, parameters) for parameters in POSTPROCESSORS[method].candidates]
+    return [
+        Filter.checked(method, dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())
+    ]
+
+
 def tune_filters(
-    method: str, scores: Mapping[str, Scores], reference: Reference, classes: Collection[str]
+    method: str,
+    scores: Mapping[str, Scores],
+    reference: Reference,
+    classes: Collection[str],
+    grid: Mapping[str, Sequence[float]] | None = None,
 ) -> dict[str, Filter]:
-    """For each of `classes`, the candidate with the best PSDS1 of its own. Ties go to the default."""
-    timeline = timeline_of(scores, reference)
-    candidates = [Filter(method, parameters) for parameters in POSTPROCESSORS[method].candidates]
+    """For each of `classes`, the candidate with the best PSDS1 of its own. Ties go to the first."""
+    timeline, candidates = timeline_of(scores, reference), candidate_filters(method, grid)
 
     def merit(name: str, candidate: Filter) -> float:
         tracks = dict(

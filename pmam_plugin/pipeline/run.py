@@ -18,6 +18,7 @@ from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.data.summary import describe
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Filter
+from pmam_plugin.evaluation.tuning import candidate_filters
 from pmam_plugin.files import content_fingerprint, write_text
 from pmam_plugin.inference import Detector, Scorer
 from pmam_plugin.models.backbones.vit import BlockStack
@@ -111,7 +112,8 @@ def _check_fit(config: Config, corpus: Corpus, data_file: Path) -> None:
     """Find now what would otherwise stop a later stage."""
     _ = OBJECTIVES[config.pretrain.objective], PROTOTYPE_MODELS[config.pretrain.prototypes.name]
     for method, settings in config.postprocess.items():
-        for parameters in (None, *settings.fixed.values()):
+        candidate_filters(method, settings.grid)
+        for parameters in settings.fixed.values():
             Filter.checked(method, parameters)
     if not corpus.splits.keys() & set(TRAINING_SPLITS):
         raise InputError(f"{data_file}: names no training split (strong, synth, weak or unlabeled).")

@@ -100,7 +100,7 @@ def _tune(method: str, config: Config, corpus: Corpus, raw: dict[str, Scores]) -
         return Postprocessing(filters, thresholds), 0.0
     reference = Reference.of_split(corpus.splits["synth_val"])
     if settings.tune:
-        filters |= tune_filters(method, raw, reference, set(reference.classes) - settings.fixed.keys())
+        filters |= tune_filters(method, raw, reference, set(reference.classes) - settings.fixed.keys(), settings.grid)
     scores = filter_recordings(raw, filters)
     return Postprocessing(filters, thresholds | tune_thresholds(scores, reference)), psds(scores, reference).value
 

@@ -19,4 +19,5 @@ finetune:
   weak_weight: 0.25
   weak_from_strong: false
   validate_every: 8
-decode: {temperature: 2.5}
+postprocess:
+  sebb: {grid: {step_filter_length: [0.48, 0.32, 0.72], merge_rel: [2, 1.5, 1.75, 2.4]}}
