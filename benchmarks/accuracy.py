@@ -33,7 +33,12 @@ def paper_tables(pmam: str, mat_sed: str) -> dict[str, System]:
     }
 
 
-LAPTOP = paper_tables("pmam_small", "mat_sed_small") | {"small": System("small")}
+# The time that pretraining would have taken goes to fine-tuning.
+EQUAL_TIME = ("pretrain.iterations=0", "finetune.full={epochs: 25, decay_epochs: 24}")
+LAPTOP = paper_tables("pmam_small", "mat_sed_small") | {
+    "small": System("small"),
+    "small_no_pretraining": System("small", EQUAL_TIME),
+}
 FULL_SIZE = paper_tables("pmam", "mat_sed") | {"pmam_plus": System("pmam_plus")}
 
 

@@ -1,5 +1,6 @@
 """The rest of the pipeline, each beside its peer where one can be installed. Times are in seconds."""
 
+import logging
 import subprocess
 import sys
 import warnings
@@ -73,6 +74,7 @@ def prototype_memory(folder: Path, clips: int) -> Figures:
         f"runtime.cache_dir={folder / 'cache'}",
         "report=false",
     ]
+    logging.getLogger("pmam_plugin").setLevel(logging.ERROR)  # it would warn that there are no labels
     pipeline.run(load_config("demo", settings), folder / "many.yaml", folder / f"run-{clips}")
     return {f"prototypes_{clips}_clips_gb": peak_gigabytes()}
 

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from conftest import shared
 
+from pmam_plugin.config.settings import PostprocessorSettings
 from pmam_plugin.data.labels import Event, merge_overlaps, write_strong
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.files import evaluate_events, evaluate_scores
@@ -16,7 +17,7 @@ from pmam_plugin.evaluation.psds import PSDS1, PSDS2
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores, Track, read_score_folder, read_scores, write_score_folder
 from pmam_plugin.evaluation.sebb import find_boxes, sebb
-from pmam_plugin.evaluation.tuning import tune_filters, tune_thresholds
+from pmam_plugin.evaluation.tuning import candidate_filters, tune_filters, tune_thresholds, untuned_filters
 
 CLASSES = ("a", "b", "c")
 
@@ -219,3 +220,12 @@ def test_tracks_that_go_through_together_do_not_affect_each_other(method):
     ]
     for track, together in zip(tracks, chosen(tracks), strict=True):
         np.testing.assert_equal(together, chosen([track])[0])
+
+
+def test_a_grid_replaces_the_usual_candidates_and_the_default():
+    grid = {"step_filter_length": [0.7, 0.2], "merge_rel": [4.0]}
+    expected = [Filter("sebb", {"step_filter_length": length, "merge_rel": 4.0}) for length in (0.7, 0.2)]
+    assert candidate_filters("sebb", grid) == expected
+    assert untuned_filters("sebb", PostprocessorSettings(grid=grid), ["a"]) == {"a": expected[0]}
+    with pytest.raises(InputError, match="Did you mean 'length'"):
+        candidate_filters("median", {"lenght": [1.0]})
