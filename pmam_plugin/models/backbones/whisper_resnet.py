@@ -19,7 +19,7 @@ CONTRAST = 3.7  # gives Whisper's mel about the spread of a normalised photograp
 
 
 class WhisperResnet(Whisper):
-    """Whisper has the timing and the voices, and the ResNet has the texture of machines and weather."""
+    """Whisper has the timing and the voices, and the ResNet has the texture of machines."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-# What the CRNNs' small twins share: the same embeddings as `small`, and a short schedule.
+# What the CRNNs' small twins share: the same embeddings as `pmam_small`, and a short schedule.
 model:
   backbone: {name: whisper, weights: openai/whisper-tiny, options: {layers: 2}}
   feature_norm: position
