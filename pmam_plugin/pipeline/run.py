@@ -3,17 +3,12 @@
 import importlib.metadata
 import logging
 import platform
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import yaml
-from torch.utils.data import Dataset
 
 from pmam_plugin.config import Config
-from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.corpus import Corpus, load_corpus
-from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.data.summary import describe
 from pmam_plugin.errors import InputError
@@ -21,11 +16,10 @@ from pmam_plugin.evaluation.postprocess import Filter
 from pmam_plugin.evaluation.tuning import candidate_filters
 from pmam_plugin.files import content_fingerprint, write_text
 from pmam_plugin.inference import Detector, Scorer
-from pmam_plugin.models.backbones.vit import BlockStack
 from pmam_plugin.models.building import build_trunk
 from pmam_plugin.models.storage import DESCRIPTION, load_model, load_trunk, save_model
-from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.pipeline.finetuning import Finetuning
+from pmam_plugin.pipeline.preparing import prepare_clips
 from pmam_plugin.pipeline.pretraining import TRUNK, Pretraining
 from pmam_plugin.pipeline.reporting import REPORT, report
 from pmam_plugin.pipeline.scoring import MODEL, VALIDATION_SPLITS, finish_detector, validation_splits
@@ -49,7 +43,7 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
     folder, settings = RunFolder(Path(out), cluster, config.seed), config.model_dump(mode="json")
     with folder.claimed():
         trunk = _initial_trunk(folder, config, corpus)
-        data, clips = _load_audio(folder, config, corpus, trunk)
+        data, clips = prepare_clips(folder, config, corpus, trunk)
         cluster.on_main(lambda: write_text(folder.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False)))
         pretraining = Pretraining(folder, config, data, clips)
         if not config.start_from:
@@ -72,36 +66,6 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
         results |= {**provenance(folder, data.corpus), "config": settings}
         folder.publish(outputs, results)
     return results
-
-
-def _load_audio(folder: RunFolder, config: Config, corpus: Corpus, initial: Stage) -> tuple[LoadedCorpus, WithMixtures]:
-    trunk, cluster = load_trunk(initial.folder / TRUNK), folder.cluster
-    if config.pretrain.cache_frozen and (trunk.embeds or not isinstance(trunk.backbone, BlockStack)):
-        raise InputError("pretrain.cache_frozen needs passt, ast or whisper, and model.embed_once=false.")
-    if trunk.backbone.reads_files and any(config.mixtures.per_clip.values()):
-        raise InputError("mixtures are new audio, which has no stored embeddings. Name a backbone, or turn them off.")
-    data = LoadedCorpus.convert(corpus, trunk.backbone, cluster, config.embeddings).without_copies()
-
-    if not trunk.embeds or trunk.backbone.reads_files:
-        return data, WithMixtures(data.clips(trunk.grid), config.mixtures, config.seed)
-
-    def embed(name: str, splits: Sequence[str], clips: Dataset[Batch], positions: range, *more_inputs: object) -> Path:
-        def work(target: Path) -> None:
-            trunk.to(cluster.device).eval()
-            data.store(clips, positions, target, "embeddings", lambda batch: trunk.embed(batch.audio))
-
-        inputs = [initial.id, data.audio_fingerprint(splits), config.runtime.precision, cluster.world, *more_inputs]
-        return folder.stage(name, inputs, work).folder
-
-    groups = {"embeddings": TRAINING_SPLITS} | {f"{name}-embeddings": (name,) for name in validation_splits(corpus)}
-    for name, splits in groups.items():
-        plain = data.clips(trunk.grid, splits)
-        data = replace(data, embedded={**data.embedded, splits: embed(name, splits, plain, range(len(plain)))})
-    clips = WithMixtures(data.clips(trunk.grid), config.mixtures, config.seed)
-    if not clips.identity:
-        return data, clips
-    embedded = embed("mixture-embeddings", TRAINING_SPLITS, clips, range(len(clips.clips), len(clips)), clips.identity)
-    return data, replace(clips, embedded=embedded, audible=trunk.settings.cnn is not None)
 
 
 def _labelled_splits(corpus: Corpus) -> list[str]:
