@@ -184,8 +184,10 @@ def test_accumulation_leaves_the_steps_the_teacher_and_the_result_as_they_are(na
     assert phases[0].global_step == phases[1].global_step
     # Adam turns the rounding noise of a gradient that is zero in theory into whole steps. The softmax cancels the
     # keys' bias, and the slowest sinusoids of position, which are all but constant.
-    cancelled = ("qkv.bias", "position.weight")
-    whole, split = ({k: v for k, v in phase.state_dict().items() if not k.endswith(cancelled)} for phase in phases)
+    whole, split = (
+        {k: v[:, :-16] if "position.weight" in k else v for k, v in phase.state_dict().items() if "qkv.bias" not in k}
+        for phase in phases
+    )
     torch.testing.assert_close(whole, split, atol=2e-4, rtol=0)
 
 
