@@ -11,10 +11,15 @@ import yaml
 from pmam_plugin import Detector, cli, pipeline
 from pmam_plugin.config import load_config
 from pmam_plugin.data.batch import Batch
+from pmam_plugin.data.cache import cached_audio
+from pmam_plugin.data.clips import Clips
+from pmam_plugin.data.corpus import load_corpus
+from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.demo import make_corpus
 from pmam_plugin.models.building import add_heads, build_trunk
 
 ROOT = Path(__file__).parent.parent
+GRID = FrameGrid(16_000, 640, 50)
 BEATS_CONFIG = {
     "input_patch_size": 16, "embed_dim": 24, "encoder_embed_dim": 32, "encoder_ffn_embed_dim": 48, "encoder_layers": 2,
     "encoder_attention_heads": 2, "deep_norm": True, "relative_position_embedding": True, "gru_rel_pos": True,
@@ -53,6 +58,12 @@ def noise(seconds, rate=16_000):
 
 def tiny_model(*overrides, seconds=2):
     return add_heads(build_trunk(quick_config(*overrides).model, seconds), ["a", "b", "c"])
+
+
+def clips_of(data_file):
+    corpus = load_corpus(data_file)
+    paths = [r.path for split in corpus.splits.values() for r in split.recordings]
+    return Clips(corpus, {path: cached_audio(path, 16_000, data_file.parent / "cache") for path in paths}, GRID)
 
 
 def random_batch(grid, clips=6, classes=3, prototypes=4):

@@ -4,19 +4,16 @@ from collections import Counter
 import numpy as np
 import pytest
 import soundfile
-from conftest import shared, write_tone
+from conftest import clips_of, shared, write_tone
 
 from pmam_plugin.data.cache import cached_audio
-from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.corpus import load_corpus
-from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.data.labels import ClassNames, Event, read_durations, read_strong, read_weak, write_strong
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.data.summary import check_corpus
 from pmam_plugin.errors import InputError
 
 HEADER = "filename\tonset\toffset\tevent_label\n"
-GRID = FrameGrid(16_000, 640, 50)
 
 
 def strong_corpus(folder, rows, files=None, extra=""):
@@ -27,12 +24,6 @@ def strong_corpus(folder, rows, files=None, extra=""):
         f"data: {{strong_folder: audio, strong_tsv: strong.tsv, audio_max_len: 2{extra}}}"
     )
     return folder / "data.yaml"
-
-
-def clips_of(data_file):
-    corpus = load_corpus(data_file)
-    paths = [r.path for split in corpus.splits.values() for r in split.recordings]
-    return Clips(corpus, {path: cached_audio(path, 16_000, data_file.parent / "cache") for path in paths}, GRID)
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,12 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from conftest import edited_data, quick_config, quick_crnn
+from conftest import GRID, clips_of, edited_data, quick_config, quick_crnn
 
 from pmam_plugin import Detector, pipeline
 from pmam_plugin.config.settings import MixtureSettings
-from pmam_plugin.data.cache import cached_audio
 from pmam_plugin.data.clip_arrays import WithStored, read_rows, write_shard
-from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.corpus import load_corpus
-from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.relabelling import SelfLabelled
 from pmam_plugin.errors import InputError
@@ -23,7 +20,6 @@ from pmam_plugin.models.storage import load_trunk
 from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.training.cluster import Cluster
 
-GRID = FrameGrid(16_000, 640, 50)
 PITCHES = {"high": 4000, "low": 500}
 SETTINGS = MixtureSettings(per_clip={"strong": 10, "weak": 20}, speed=1.3, equaliser_db=3)
 SMALL = [
@@ -31,12 +27,6 @@ SMALL = [
     "mixtures.per_clip={strong: 2, weak: 1, unlabeled: 1}",
     "finetune={self_training: true, head: {epochs: 0}}",
 ]
-
-
-def clips_of(data_file):
-    corpus = load_corpus(data_file)
-    paths = [r.path for split in corpus.splits.values() for r in split.recordings]
-    return Clips(corpus, {path: cached_audio(path, 16_000, data_file.parent / "cache") for path in paths}, GRID)
 
 
 @pytest.fixture
