@@ -13,13 +13,12 @@ from pathlib import Path
 
 import pipeline_parts as parts
 import torch
-from steps import Bench, peak_gigabytes
+from steps import GPU, Bench, peak_gigabytes
 from timing import Yardstick, passt_file
 
 from pmam_plugin.hardware import choose_device, choose_precision
 
 YARDSTICK = Yardstick()
-GPU = torch.cuda.is_available()
 WINDOWS, FP32 = "model.local_windows={length: 5.12}", "runtime.precision=fp32"
 STEPS = {
     "pretrain_step": ("pretrain_step", []),
@@ -66,7 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--batch", type=int, default=18 if GPU else 4, help="clips in a step (%(default)s)")
-    parser.add_argument("--repeats", type=int, default=20 if GPU else 3, help="timed steps (%(default)s)")
+    parser.add_argument("--repeats", type=int, default=3, help="timed steps, or laps of 40 on a GPU (%(default)s)")
     parser.add_argument("names", nargs="*", help="measurements, or `all`; by default the four main steps")
     arguments = parser.parse_args()
     measures = {name: functools.partial(step, name, arguments.batch, arguments.repeats) for name in STEPS} | {

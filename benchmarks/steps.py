@@ -16,7 +16,7 @@ from pmam_plugin.data.corpus import load_corpus
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.demo import make_corpus
-from pmam_plugin.inference import Detector, Scorer
+from pmam_plugin.inference import Scorer
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.pipeline.pretraining import frozen_blocks_once
@@ -26,32 +26,37 @@ from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher
 from pmam_plugin.training.phase import Phase
 
+GPU = torch.cuda.is_available()
 CLASSES = [f"class {number}" for number in range(10)]
 
 
 class StepClock(Callback):
-    """Times from one step's end to the next one's, so that loading, the optimiser and the EMA count too."""
+    """Times from one step's end to a later one's, so that loading, the optimiser and the EMA count too."""
 
-    def __init__(self, between: Callable[[], None] = lambda: None) -> None:
-        self.between, self.last = between, -math.inf
+    def __init__(self, lap: int) -> None:
+        self.lap, self.steps, self.last = lap, 0, -math.inf
+        self.between: Callable[[], None] = lambda: None
         self.seconds: list[float] = []
 
     def on_train_batch_end(self, *_: Any) -> None:
-        self.seconds.append(now() - self.last)
-        self.between()
-        self.last = now()
+        self.steps += 1
+        if self.steps % self.lap == 0:
+            self.seconds.append((now() - self.last) / self.lap)
+            self.between()
+            self.last = now()
 
 
 class Bench:
     """A preset's model, and one batch of ten-second clips on disk. Its measures are seconds a clip."""
 
-    def __init__(self, folder: Path, preset: str, batch: int, steps: int, overrides: Sequence[str] = ()) -> None:
-        schedule = f"{{epochs: 1, steps_per_epoch: {steps + 1}}}"
+    def __init__(self, folder: Path, preset: str, batch: int, repeats: int, overrides: Sequence[str] = ()) -> None:
+        self.clock = StepClock(40 if GPU else 1)  # reading the clock makes a GPU wait, which training seldom does
+        schedule = f"{{epochs: 1, steps_per_epoch: {(repeats + 1) * self.clock.lap}}}"
         settings = [f"pretrain={schedule}", f"finetune.full={schedule}", f"runtime.cache_dir={folder / 'cache'}"]
         if load_config(preset).model.backbone.name == "passt":
             settings.append(f"model.backbone.weights={passt_file(folder)}")
         self.config: Config = load_config(preset, [*settings, *overrides])
-        self.folder, self.batch, self.steps, self.cluster = folder, batch, steps, Cluster(self.config.runtime)
+        self.folder, self.batch, self.repeats, self.cluster = folder, batch, repeats, Cluster(self.config.runtime)
         corpus = folder / f"corpus-{batch}"
         if not corpus.exists():
             make_corpus(corpus, {"strong": batch}, seconds=10)
@@ -62,7 +67,6 @@ class Bench:
         )
         self.clips = self.data.clips(self.trunk.grid)
         self.plan = BatchPlan([(range(batch), batch)], 0)
-        self.clock = StepClock()
 
     def pretrain_step(self) -> float:
         settings, frames = self.config.pretrain, self.trunk.grid.frames
@@ -85,10 +89,12 @@ class Bench:
 
     def inference(self) -> float:
         scorer = Scorer(add_heads(self.trunk, CLASSES).eval(), self.config.decode)
-        for _ in range(self.steps + 1):
-            self.data.score(Detector([scorer]), "strong")
+        recordings = self.data.corpus.splits["strong"].recordings * self.clock.lap
+        self.clock.lap = 1
+        for _ in range(self.repeats + 1):
+            self.data._score(scorer, recordings, "strong")
             self.clock.on_train_batch_end()
-        return min(self.clock.seconds) / self.batch
+        return min(self.clock.seconds) / len(recordings)
 
     def _time(self, phase: Phase) -> float:
         fit(phase, self.cluster, callbacks=[self.clock])

@@ -1,8 +1,14 @@
 """What the machine can do: devices, precision and memory."""
 
 import ctypes
+import functools
+import importlib.util
+import os
 import platform
+import shutil
+import sysconfig
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 import torch
 
@@ -30,6 +36,18 @@ def choose_precision(wanted: str, device: torch.device) -> str:
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
+@functools.cache
+def runs_triton(device: torch.device) -> bool:
+    """Triton, and so torch.compile, needs a GPU from Ampere on, and a C compiler with Python's headers."""
+    return (
+        device.type == "cuda"
+        and torch.cuda.get_device_capability(device) >= (8, 0)
+        and importlib.util.find_spec("triton") is not None
+        and any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+        and Path(sysconfig.get_path("include"), "Python.h").exists()
+    )
+
+
 def autocast(wanted: str, device: torch.device) -> AbstractContextManager[object]:
     precision = choose_precision(wanted, device)
     dtype = torch.float16 if precision == "fp16" else torch.bfloat16
@@ -40,9 +58,10 @@ def full_precision(like: torch.Tensor) -> AbstractContextManager[object]:
     return torch.autocast(like.device.type, enabled=False)
 
 
-def cpu_working_type(tensor: torch.Tensor) -> torch.Tensor:
-    """Cast now what the CPU's autocast would cast later, so that the smaller copy is the one that autograd keeps."""
-    return tensor.to(torch.get_autocast_dtype("cpu")) if tensor.is_cpu and torch.is_autocast_enabled("cpu") else tensor
+def working_type(tensor: torch.Tensor) -> torch.Tensor:
+    """Cast now what autocast would cast later, so that the smaller copy is the one that autograd keeps."""
+    device = tensor.device.type
+    return tensor.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else tensor
 
 
 def reuse_freed_memory() -> None:

@@ -65,7 +65,7 @@ def test_every_network_learns_in_all_its_parts_and_reloads(preset, tmp_path):
     model = add_heads(build_trunk(config.model, 2), ["a", "b", "c"])
     batch = random_batch(model.trunk.grid)
     phase = MeanTeacher(model, config.finetune, "full", None, BatchPlan([(range(6), 6)], 0))
-    next(phase.losses(batch, [slice(None)]))["loss"].backward()
+    next(phase.losses(phase.inputs(batch), [slice(None)]))["loss"].backward()
     untouched = {name for name, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()}
     assert all(".embedder." in name or name.endswith(("cnn_weight", ".0.bias")) for name in untouched)
     save_model(model, tmp_path)
@@ -183,7 +183,7 @@ def test_mat_sed_regresses_the_frozen_backbones_masked_frames(monkeypatch):
     monkeypatch.setattr(phase.mask, "draw", lambda valid: valid & (torch.arange(50) < 20))
     torch.nn.init.zeros_(phase.predictor[0].weight)
     targets = torch.nn.functional.layer_norm(trunk.backbone(trunk.mel(batch.audio)), [64])[:, :20]
-    loss = next(phase.losses(batch, [slice(None)]))["loss"]
+    loss = next(phase.losses(phase.inputs(batch), [slice(None)]))["loss"]
     torch.testing.assert_close(loss, (targets - phase.predictor[0].bias).square().mean())
     assert not any(
         parameter.requires_grad for parameter in (*trunk.backbone.parameters(), *trunk.encoder.norm.parameters())

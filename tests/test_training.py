@@ -45,7 +45,7 @@ def changed(model, before):
 
 def whole_loss(phase, batch):
     torch.manual_seed(1)
-    return next(phase.losses(batch, [slice(None)]))
+    return next(phase.losses(phase.inputs(batch), [slice(None)]))
 
 
 def test_equations_3_to_5_by_hand():

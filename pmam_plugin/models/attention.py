@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pmam_plugin.hardware import runs_triton
+
 QUERY_CHUNK = 256  # position scores for all queries at once would take T x 2T for each head
 CACHED_SCORES = 3_100_000  # as many as stay in a CPU's cache
 
@@ -28,11 +30,28 @@ def attend(qkv: Tensor, heads: int, relative: Relative | None = None, valid: Ten
     # Without AMX the fused CPU kernel runs at fp32 speed. With a bias to learn, it keeps all scores in memory.
     if qkv.is_cpu and (relative or (qkv.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported())):
         return _Piecewise.apply(qkv, valid, *(relative or ())).flatten(2)
+    if relative and qkv.itemsize == 2 and qkv.shape[-1] in (16, 32, 64) and _runs_kernels(qkv):
+        return _tiled(qkv, relative, valid).flatten(2)
     return _fused(qkv, relative, valid).transpose(1, 2).flatten(2)
 
 
+def _runs_kernels(qkv: Tensor) -> bool:
+    return qkv.is_cuda and (torch.compiler.is_compiling() or runs_triton(qkv.device))
+
+
+def _tiled(qkv: Tensor, relative: Relative, valid: Tensor | None) -> Tensor:
+    from pmam_plugin.models.relative_kernels import tiled_attention
+
+    query, key, value = qkv.unbind(2)
+    queries = [(query + bias[:, 0]) * query.shape[-1] ** -0.5 for bias in relative[:2]]
+    valid = qkv.new_ones(qkv.shape[:2], dtype=torch.bool) if valid is None else valid
+    return tiled_attention(torch.stack([*queries, key, value], 2), relative.positions.contiguous(), valid.contiguous())[
+        0
+    ]
+
+
 def _fused(qkv: Tensor, relative: Relative | None, valid: Tensor | None) -> Tensor:
-    query, key, value = qkv.permute(2, 0, 3, 1, 4)
+    query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))  # so that the gradient is one copy
     if relative is None:
         return F.scaled_dot_product_attention(query, key, value)
     length, attended = qkv.shape[1], []

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pmam_plugin.config.model import CnnSettings
 from pmam_plugin.errors import InputError
+from pmam_plugin.models.compiling import compilable
 from pmam_plugin.models.dropout import Dropout
 from pmam_plugin.models.ffd import DynamicFilter
 from pmam_plugin.registry import Registry
@@ -58,6 +59,7 @@ class BaselineCnn(nn.Module):
     def convolution(self, inputs: int, outputs: int, frames: int) -> nn.Module:
         return nn.Conv2d(inputs, outputs, 3, padding=1)
 
+    @compilable
     def forward(self, mel: Tensor) -> Tensor:
         maps = mel[:, None].to(memory_format=torch.channels_last)
         return self.layers(maps).permute(0, 2, 3, 1).flatten(2)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pmam_plugin.config.model import ContextSettings
 from pmam_plugin.models.attention import Relative, attend
+from pmam_plugin.models.compiling import compilable
 from pmam_plugin.registry import Registry
 
 
@@ -41,6 +42,7 @@ class Block(nn.Module):
         self.attention = RelativeAttention(width, settings.heads)
         self.mlp = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
 
+    @compilable
     def forward(self, frames: Tensor, distances: Tensor, valid: Tensor | None) -> Tensor:
         frames = frames + self.attention(self.norm(frames), distances, valid)
         return frames + self.mlp(frames)
@@ -61,7 +63,7 @@ class TransformerXl(nn.Module):
 
     def forward(self, frames: Tensor, valid: Tensor) -> Tensor:
         distances = distance_encoding(frames.shape[1], frames.shape[2], frames.device)
-        keys = None if valid.all() else valid
+        keys = None if valid.is_cpu and valid.all() else valid  # asking a GPU would mean waiting for it
         if self.convolution is not None:
             frames = frames + nn.functional.gelu(self.convolution((frames * valid[..., None]).mT)).mT
         for block in self.blocks:

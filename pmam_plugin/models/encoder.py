@@ -8,6 +8,7 @@ from pmam_plugin.data.frames import FrameGrid, window_starts
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.cnn import CNNS
+from pmam_plugin.models.compiling import compilable
 from pmam_plugin.models.dropout import Dropout
 from pmam_plugin.models.pooling import AttentionPooling, resample_time
 from pmam_plugin.models.position_norm import PositionNorm
@@ -54,6 +55,7 @@ class Encoder(nn.Module):
         features = self.norm(self.backbone(mel) if features is None else features)
         return resample_time(features.mean(2) if features.ndim == 4 else features, self.grid.frames)
 
+    @compilable
     def _project(self, features: Tensor, length: int) -> Tensor:
         # Both steps are linear, so projecting before the upsampling is the same and cheaper.
         pooled = self.frequency_pooling(self.norm(features))

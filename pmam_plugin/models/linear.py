@@ -1,4 +1,4 @@
-"""A Transformer's large linear layers, with less memory and fewer passes than autograd takes on the CPU."""
+"""A Transformer's large linear layers, with less memory and fewer passes than autograd takes."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pmam_plugin.hardware import cpu_working_type
+from pmam_plugin.hardware import full_precision, working_type
 
 
 def linear(layer: Any, inputs: Tensor, *, gelu_first: bool = False) -> Tensor:
@@ -15,9 +15,13 @@ def linear(layer: Any, inputs: Tensor, *, gelu_first: bool = False) -> Tensor:
     if hasattr(layer, "lora_A"):
         adapters = layer.lora_A["default"].weight, layer.lora_B["default"].weight * layer.scaling["default"]
     learning = torch.is_grad_enabled() and any(part.requires_grad for part in (inputs, layer.weight, *adapters))
-    if not (learning and inputs.is_cpu):
-        return layer(F.gelu(inputs) if gelu_first else inputs)
-    return _Linear.apply(cpu_working_type(inputs), gelu_first, layer.weight, layer.bias, *adapters)
+    if gelu_first and not (learning and inputs.is_cpu):  # a GPU has the memory to keep the GELU
+        inputs, gelu_first = F.gelu(inputs), False
+    if not (learning and (inputs.is_cpu or adapters)):
+        return layer(inputs)
+    working = working_type(inputs)
+    with full_precision(inputs):
+        return _Linear.apply(working, gelu_first, layer.weight, layer.bias, *adapters)
 
 
 def _merged(weight: Tensor, adapters: list[Tensor], dtype: torch.dtype) -> Tensor:
@@ -28,7 +32,6 @@ class _Linear(torch.autograd.Function):
     """LoRA is added to the weights instead of the far larger outputs. The GELU and the cast weights are not kept."""
 
     @staticmethod
-    @torch.autocast("cpu", enabled=False)
     def forward(ctx: Any, inputs: Tensor, gelu_first: bool, weight: Tensor, bias: Tensor, *adapters: Tensor) -> Tensor:
         ctx.save_for_backward(inputs, weight, *adapters)
         ctx.gelu_first = gelu_first

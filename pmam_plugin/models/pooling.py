@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
+from pmam_plugin.models.compiling import compilable
 
 
 def resample_time(frames: Tensor, length: int) -> Tensor:
@@ -16,7 +17,8 @@ def resample_time(frames: Tensor, length: int) -> Tensor:
         return frames.unflatten(1, (length, -1)).mean(2)
     if steps > length:
         return F.adaptive_avg_pool1d(frames.mT, length).mT
-    return F.interpolate(frames.mT, length, mode="linear").mT
+    # As an image with its channels last. The GPU's kernel for sequences loops over clips and channels in each thread.
+    return F.interpolate(frames[:, None].permute(0, 3, 1, 2), (1, length), mode="bilinear")[:, :, 0].mT
 
 
 def weighted_mean(scores: Tensor, weights: Tensor, valid: Tensor) -> Tensor:
@@ -46,6 +48,7 @@ class AttentionPooling(nn.Module):
         self.value = nn.Linear(width, width)
         self.output = nn.Linear(width, width)
 
+    @compilable
     def forward(self, tokens: Tensor, valid: Tensor | None = None) -> Tensor:
         heads, size = self.query.shape
         probes = torch.einsum("he,hed->dh", self.query * size**-0.5, self.key.weight.view(heads, size, -1))

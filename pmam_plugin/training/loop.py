@@ -4,6 +4,7 @@ import logging
 import signal
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,14 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from pmam_plugin.files import replacing
+from pmam_plugin.hardware import runs_triton
+from pmam_plugin.models.compiling import compiling
 from pmam_plugin.training.cluster import Cluster
 from pmam_plugin.training.phase import Phase
+from pmam_plugin.training.replay import Replay
 
 CHECKPOINT = "last.ckpt"
+STEPS_WORTH_COMPILING = 3000
 _PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 
 
@@ -32,8 +37,9 @@ class _Progress(Callback):
         total = phase.settings.epochs * phase.steps_per_epoch
         self.bar = self.cluster.progress(None, self.label, total=total, initial=trainer.global_step, smoothing=0)
 
-    def on_train_batch_end(self, trainer: Trainer, phase: Any, outputs: Any, *_: Any) -> None:
-        self.bar.set_postfix(epoch=trainer.current_epoch + 1, loss=f"{outputs['batch_loss']:.4f}", refresh=False)
+    def on_train_batch_end(self, trainer: Trainer, phase: Any, *_: Any) -> None:
+        if phase.figures:
+            self.bar.set_postfix(epoch=trainer.current_epoch + 1, loss=f"{phase.figures['loss']:.4f}", refresh=False)
         self.bar.update()
 
     def on_train_end(self, *_: Any) -> None:
@@ -59,6 +65,12 @@ class _WholeOrNothing(TorchCheckpointIO):
                 raise error.__context__ or error from None
 
 
+def _compiles(phase: Phase, cluster: Cluster) -> bool:
+    if cluster.settings.compile is not None:
+        return cluster.settings.compile
+    return runs_triton(cluster.device) and phase.settings.epochs * phase.steps_per_epoch >= STEPS_WORTH_COMPILING
+
+
 def fit(
     phase: Phase,
     cluster: Cluster,
@@ -70,10 +82,12 @@ def fit(
 ) -> None:
     """With a `folder`, training continues from the checkpoint there."""
     phase.accumulate, phase.workers = cluster.settings.accumulate, cluster.workers
+    if cluster.settings.cuda_graph and cluster.device.type == "cuda" and cluster.world == 1:
+        phase.replay = Replay(phase.backpropagate)
     checkpoint = folder / CHECKPOINT if folder else None
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), compiling() if _compiles(phase, cluster) else nullcontext():
         # Lightning's advice on workers, idle GPUs and frozen modules concerns choices that are made on purpose.
         warnings.filterwarnings("ignore", module="lightning")
         trainer = Trainer(
@@ -82,7 +96,6 @@ def fit(
             precision=_PRECISIONS[cluster.precision],
             max_epochs=phase.settings.epochs,
             logger=TensorBoardLogger(logs.parent, logs.name, version="", default_hp_metric=False) if logs else False,
-            log_every_n_steps=min(10, phase.steps_per_epoch),
             callbacks=[_Progress(cluster, label), *callbacks, *([_Checkpoint(checkpoint)] if checkpoint else [])],
             plugins=[_WholeOrNothing()],
             enable_checkpointing=False,

@@ -10,12 +10,14 @@ from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.hardware import full_precision
 from pmam_plugin.models.backbones import Backbone
+from pmam_plugin.models.compiling import compilable
 from pmam_plugin.models.masking import BlockMask
 from pmam_plugin.models.pmam import PmamTrunk
 from pmam_plugin.models.pooling import linear_softmax
 from pmam_plugin.training.augment import Augmenter
 from pmam_plugin.training.losses import OBJECTIVES, cross_entropy, shares, similarity, squared_error, weighted_sum
 from pmam_plugin.training.phase import Phase, RateGroups
+from pmam_plugin.training.replay import Inputs
 
 
 def add_lora(backbone: Backbone, settings: LoraSettings | None) -> Callable[[], object]:
@@ -60,23 +62,27 @@ class MaskedPhase(Phase):
             (self.parameters(), self.settings.rate),
         ]
 
-    def losses(self, batch: Batch, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
+    def inputs(self, batch: Batch) -> Inputs:
         mel, batch = self.trunk.inputs(batch)
         with full_precision(mel):
             if batch.tokens is None:  # stored tokens cannot follow a shift or a mix
                 mel, batch = self.augment.rearrange(mel, batch)
-            mel = self.augment.recolour(mel)
+            return batch, self.augment.recolour(mel)
+
+    def losses(self, inputs: Inputs, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
+        batch, mel = inputs
         masked = self.mask.draw(batch.valid)
         weights = shares(masked)
         for rows in parts:
-            yield self.terms(mel[rows], batch.rows(rows), masked[rows], weights[rows][masked[rows]], 1 / len(mel))
+            yield self.terms(mel[rows], batch.rows(rows), masked[rows], weights[rows], 1 / len(mel))
 
     def terms(self, mel: Tensor, part: Batch, masked: Tensor, by_frame: Tensor, by_clip: float) -> dict[str, Tensor]:
-        """`by_frame` and `by_clip` are each masked frame's and each clip's share of the whole batch."""
+        """`by_frame` and `by_clip` are each frame's and each clip's share of the whole batch's loss."""
         raise NotImplementedError
 
     def predict(self, latent: Tensor, masked: Tensor, valid: Tensor) -> Tensor:
-        return self.predictor(self.trunk.context(self.mask(latent, masked, valid), valid)[masked])
+        """For every frame. Picking out the masked ones saves next to nothing, and means waiting for a GPU."""
+        return self.predictor(self.trunk.context(self.mask(latent, masked, valid), valid))
 
 
 class MaskedPrediction(MaskedPhase):
@@ -99,13 +105,16 @@ class MaskedPrediction(MaskedPhase):
         latent, summary = self.trunk.encode(mel, part, adapted_blocks=adapted)
         predictions = self.predict(latent, masked, part.valid)
         with full_precision(mel):
-            cosines = similarity(predictions, self.means)
-            frames = weighted_sum(self.objective(cosines, part.pseudo[masked], self.settings.temperature), by_frame)
+            frames = weighted_sum(self._frame_losses(predictions, part.pseudo), by_frame)
             if self.tagger is None or summary is None:
                 return {"loss": frames, "prototypes": frames}
             tags = cross_entropy(self.tagger(summary.float()).sigmoid(), linear_softmax(part.pseudo, part.valid))
         tagging = tags.mean(1).sum() * by_clip
         return {"loss": frames + self.settings.tagging_weight * tagging, "prototypes": frames, "tagging": tagging}
+
+    @compilable
+    def _frame_losses(self, predictions: Tensor, pseudo: Tensor) -> Tensor:
+        return self.objective(similarity(predictions, self.means), pseudo, self.settings.temperature)
 
     def on_fit_end(self) -> None:
         self.merge_lora()
@@ -123,5 +132,5 @@ class MaskedReconstruction(MaskedPhase):
         encoder = self.trunk.encoder
         features = encoder.backbone(mel) if part.embeddings is None else part.embeddings
         predictions = self.predict(encoder(mel, features), masked, part.valid)
-        errors = squared_error(predictions.float(), encoder.backbone_frames(mel, features)[masked].float())
-        return {"loss": weighted_sum(errors.mean(1), by_frame)}
+        errors = squared_error(predictions.float(), encoder.backbone_frames(mel, features).float())
+        return {"loss": weighted_sum(errors.mean(2), by_frame)}

@@ -16,6 +16,7 @@ from pmam_plugin.models.network import Network, Output
 from pmam_plugin.training.augment import Augmenter
 from pmam_plugin.training.losses import cross_entropy, shares, squared_error, weighted_sum
 from pmam_plugin.training.phase import Phase, RateGroups
+from pmam_plugin.training.replay import Inputs
 from pmam_plugin.training.schedules import consistency_weight
 
 PhaseName = Literal["head", "full"]
@@ -75,12 +76,15 @@ class MeanTeacher(Phase):
     def rate_groups(self) -> RateGroups:
         return self.groups
 
-    def losses(self, batch: Batch, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
-        settings, agreement = self.finetune, consistency_weight(self.epochs_done, self.settings)
+    def inputs(self, batch: Batch) -> Inputs:
         mel, batch = self.student.trunk.inputs(batch)
+        agreement = mel.new_full((), consistency_weight(self.epochs_done, self.settings))
         with full_precision(mel):
             mel, batch = self.augment.rearrange(mel, batch)
-            student_mel, teacher_mel = self.augment.recolour(mel), self.augment.recolour(mel)
+            return batch, self.augment.recolour(mel), self.augment.recolour(mel), agreement
+
+    def losses(self, inputs: Inputs, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
+        settings, (batch, student_mel, teacher_mel, agreement) = self.finetune, inputs
         cells = batch.valid[..., None] & batch.class_mask[:, None]
         weakly_labelled = batch.has_weak if settings.weak_from_strong else batch.has_weak & ~batch.has_strong
         strong_weights, frame_weights = shares(cells & batch.has_strong[:, None, None]), shares(cells)
@@ -88,7 +92,7 @@ class MeanTeacher(Phase):
         for rows in parts:
             part = batch.rows(rows)
             with torch.no_grad():
-                target = self.teacher(teacher_mel[rows], part, as_teacher=True) if agreement else None
+                target = self.teacher(teacher_mel[rows], part, as_teacher=True) if self.settings.consistency else None
             output = self.student(student_mel[rows], part)
             terms = _by_output(
                 cross_entropy,

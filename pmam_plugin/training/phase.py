@@ -14,9 +14,11 @@ from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.errors import TrainingError
 from pmam_plugin.hardware import full_precision
+from pmam_plugin.training.replay import Inputs, Replay
 from pmam_plugin.training.schedules import rate_factor
 
 RateGroups = Iterable[tuple[Iterable[nn.Parameter], float]]
+STEPS_UNREAD = 20  # reading a loss means waiting for the GPU, which then idles until the next step is queued
 
 
 def adamw(rate_groups: RateGroups, weight_decay: float, *, fused: bool = True) -> torch.optim.AdamW:
@@ -39,12 +41,19 @@ class Phase(lightning.LightningModule):
         self.steps_per_epoch = settings.steps_per_epoch or plan.steps_per_epoch()
         self.accumulate, self.workers = 1, 0
         self.automatic_optimization = False
+        self.replay: Replay | None = None
+        self.unread: list[dict[str, Tensor]] = []
+        self.figures: dict[str, float] = {}  # the loss terms that were read last
 
     def rate_groups(self) -> RateGroups:
         """Parameters with their peak rates."""
         raise NotImplementedError
 
-    def losses(self, batch: Batch, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
+    def inputs(self, batch: Batch) -> Inputs:
+        """The augmented batch, then whatever else changes from step to step, in tensors of unchanging shapes."""
+        raise NotImplementedError
+
+    def losses(self, inputs: Inputs, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
         """For each part of the batch, its share of the whole batch's loss terms, `loss` among them."""
         raise NotImplementedError
 
@@ -71,7 +80,7 @@ class Phase(lightning.LightningModule):
             pin_memory=self.device.type == "cuda",
         )
 
-    def training_step(self, batch: Batch) -> dict[str, float]:
+    def training_step(self, batch: Batch) -> None:
         torch.manual_seed(
             np.random.SeedSequence([self.plan.seed, self.global_step, self.plan.rank]).generate_state(1)[0]
         )
@@ -80,23 +89,43 @@ class Phase(lightning.LightningModule):
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor
 
-        size = -(-len(batch.audio) // self.accumulate)
+        self.unread.append((self.replay or self.backpropagate)(self.inputs(batch)))
+        optimizer.step()
+        if not (self.replay and self.replay.graph):
+            optimizer.zero_grad()
+        self._share_batch_statistics()
+        if len(self.unread) == STEPS_UNREAD or self.global_step % self.steps_per_epoch == 0:
+            self._read_losses(factor)
+
+    def backpropagate(self, inputs: Inputs) -> dict[str, Tensor]:
+        """Fills the gradients, and returns the loss terms."""
+        audio = inputs[0].audio
+        size = -(-len(audio) // self.accumulate)
         totals: dict[str, Tensor] = {}
-        for terms in self.losses(batch, [slice(row, row + size) for row in range(0, len(batch.audio), size)]):
-            with full_precision(batch.audio):
+        for terms in self.losses(inputs, [slice(row, row + size) for row in range(0, len(audio), size)]):
+            with full_precision(audio):
                 self.manual_backward(terms["loss"])
             totals = {name: totals.get(name, 0) + value.detach() for name, value in terms.items()}
-        figures = dict(zip(totals, torch.stack([*totals.values()]).tolist(), strict=True))
-        if broken := [name for name, value in figures.items() if not np.isfinite(value)]:
-            raise TrainingError(
-                f"The loss is not finite at step {self.global_step + 1} ({', '.join(broken)}). "
-                "Lower the learning rates, or try runtime.precision=fp32."
-            )
-        optimizer.step()
-        optimizer.zero_grad()
-        self._share_batch_statistics()
-        self.log_dict({f"train/{name}": value for name, value in (figures | {"rate_factor": factor}).items()})
-        return {"batch_loss": figures["loss"]}
+        return totals
+
+    def on_train_end(self) -> None:
+        self.replay = None  # and with it the memory of a whole step
+        self.zero_grad()
+
+    def _read_losses(self, factor: float) -> None:
+        """An epoch ends with this, so weights that a bad step has spoiled are never saved."""
+        values = iter(torch.stack([value for terms in self.unread for value in terms.values()]).tolist())
+        for step, terms in enumerate(self.unread, self.global_step - len(self.unread) + 1):
+            self.figures = {name: next(values) for name in terms}
+            if broken := [name for name, value in self.figures.items() if not np.isfinite(value)]:
+                raise TrainingError(
+                    f"The loss is not finite at step {step} ({', '.join(broken)}). "
+                    "Lower the learning rates, or try runtime.precision=fp32."
+                )
+        self.unread.clear()
+        if self.logger:
+            logged = {f"train/{name}": value for name, value in (self.figures | {"rate_factor": factor}).items()}
+            self.logger.log_metrics(logged, self.global_step)
 
     def _share_batch_statistics(self) -> None:
         """Each rank sees other clips, so their running statistics would drift apart."""

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones.vit import BlockStack
 from pmam_plugin.models.checkpoints import read_checkpoint
+from pmam_plugin.models.compiling import compilable
 from pmam_plugin.models.front_ends import PasstMel
 
 ARCHITECTURE = "passt_s_swa_p16_128_ap476"
-CLASS_TOKENS = 2
+CLASS_TOKENS, PATCH, STRIDE = 2, 16, 10
 
 
 class Passt(BlockStack):
@@ -29,7 +31,7 @@ class Passt(BlockStack):
             raise InputError(f"PaSST's frame_block is from 1 to 12, not {frame_block}.")
         self.frame_block = frame_block
         self.front_end = PasstMel()
-        self.net = _library().PaSST(stride=10, distilled=True)
+        self.net = _library().PaSST(stride=STRIDE, distilled=True)
         del self.net.head, self.net.head_dist  # AudioSet's classifiers
 
     @classmethod
@@ -47,19 +49,30 @@ class Passt(BlockStack):
 
     def resume(self, tokens: Tensor, block: int, mel: Tensor) -> tuple[Tensor, Tensor]:
         tokens = self.run(tokens, block, self.frame_block)
-        last = self.net.norm(self.run(tokens, self.frame_block, None))
-        return self.arrange(tokens, mel), self.arrange(last, mel)[:, :-1]
+        return self._outputs(tokens, self.run(tokens, self.frame_block, None), mel)
 
+    @compilable
+    def _outputs(self, tokens: Tensor, last: Tensor, mel: Tensor) -> tuple[Tensor, Tensor]:
+        return self.arrange(tokens, mel), self._grid(self.net.norm(last)).contiguous()
+
+    @compilable
     def tokens(self, mel: Tensor) -> Tensor:
-        net = self.net
-        patches = net.patch_embed.proj(mel.mT[:, None])  # [B,D,12,S]
-        patches = patches + net.time_new_pos_embed[..., : patches.shape[-1]] + net.freq_new_pos_embed
+        net, convolution = self.net, self.net.patch_embed.proj
+        # As a matrix product: cuDNN pads the one input channel to eight.
+        squares = mel.mT.unfold(1, PATCH, STRIDE).unfold(2, PATCH, STRIDE).flatten(3)
+        patches = F.linear(squares, convolution.weight.flatten(1), convolution.bias)  # [B,12,S,D]
+        places = net.time_new_pos_embed[..., : patches.shape[2]] + net.freq_new_pos_embed
         class_tokens = torch.cat([net.cls_token, net.dist_token], 1) + net.new_pos_embed
-        return torch.cat([class_tokens.expand(len(mel), -1, -1), patches.flatten(2).mT], 1)
+        return torch.cat(
+            [class_tokens.expand(len(mel), -1, -1), (patches + places.movedim(1, 3).contiguous()).flatten(1, 2)], 1
+        )
 
     def arrange(self, tokens: Tensor, mel: Tensor) -> Tensor:
-        grid = tokens[:, CLASS_TOKENS:].unflatten(1, (self.frequency_patches, -1)).transpose(1, 2)
+        grid = self._grid(tokens)
         return torch.cat([grid, grid[:, -1:]], 1)  # 99 steps become 100, one for each 0.1 s
+
+    def _grid(self, tokens: Tensor) -> Tensor:
+        return tokens[:, CLASS_TOKENS:].unflatten(1, (self.frequency_patches, -1)).transpose(1, 2)
 
 
 def _library() -> Any:

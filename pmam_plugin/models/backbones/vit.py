@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pmam_plugin.hardware import cpu_working_type
+from pmam_plugin.hardware import working_type
 from pmam_plugin.models.attention import attend
 from pmam_plugin.models.backbones.base import Backbone
+from pmam_plugin.models.compiling import compilable
 from pmam_plugin.models.linear import linear
 
 
@@ -63,12 +64,18 @@ class BlockStack(Backbone):
         return frames, frames
 
     def run(self, tokens: Tensor, start: int, stop: int | None) -> Tensor:
-        blocks: Sequence[Any] = self.layer_groups()
-        for block in blocks[start:stop]:
-            tokens = tokens + linear(
-                block.attn.proj, attend(linear(block.attn.qkv, block.norm1(cpu_working_type(tokens))), self.heads)
-            )
-            tokens = tokens + linear(
-                block.mlp.fc2, linear(block.mlp.fc1, block.norm2(cpu_working_type(tokens))), gelu_first=True
-            )
+        for block in self.layer_groups()[start:stop]:
+            tokens = _through(block, tokens, self.heads)
         return tokens
+
+
+def _normed(norm: nn.Module, tokens: Tensor) -> Tensor:
+    return norm(working_type(tokens) if tokens.is_cpu else tokens)  # a GPU's autocast would cast them back
+
+
+@compilable
+def _through(block: Any, tokens: Tensor, heads: int) -> Tensor:
+    qkv = linear(block.attn.qkv, _normed(block.norm1, tokens))
+    tokens = tokens + linear(block.attn.proj, attend(qkv, heads))
+    hidden = linear(block.mlp.fc1, _normed(block.norm2, tokens))
+    return tokens + linear(block.mlp.fc2, hidden, gelu_first=True)

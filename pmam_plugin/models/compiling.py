@@ -1,0 +1,38 @@
+"""torch.compile for the few functions that take most of a step. A block is compiled once, however many there are."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+OPTIONS: dict[str, Any] = {"shape_padding": False}  # padding copies cost more than they save, and take long to choose
+_compiling = ContextVar("compiling", default=False)
+
+
+def compilable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    compiled = functools.cache(lambda: torch.compile(function, dynamic=False, options=OPTIONS))
+
+    @functools.wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        outermost = not torch.compiler.is_compiling() and _compiling.get()
+        return (compiled() if outermost else function)(*arguments, **keywords)
+
+    return call
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Inside, `compilable` functions run compiled."""
+    before = _compiling.set(True)
+    try:
+        # Each phase, role and batch size has a version of its own, which is more than torch expects.
+        with torch._dynamo.config.patch(recompile_limit=64):
+            yield
+    finally:
+        _compiling.reset(before)
