@@ -55,7 +55,7 @@ def stock(conf: Path, out: Path) -> tuple[float, float, Path]:
 
 def ours(conf: Path, checkpoint: Path, out: Path) -> tuple[float, float]:
     config = load_config("baseline", ["runtime.gpus=0", f"finetune.full={{epochs: 1, steps_per_epoch: {STEPS}}}"])
-    cluster, trunk, clock = Cluster(config.runtime), build_trunk(config.model), StepClock()
+    cluster, trunk, clock = Cluster(config.runtime), build_trunk(config.model), StepClock(1)
     data = LoadedCorpus.convert(load_corpus(conf), trunk.backbone, cluster, None)
     clips = data.clips(trunk.grid)
     pools = [(clips.positions[split], size) for split, size in config.finetune.batch]

@@ -36,6 +36,11 @@ def choose_precision(wanted: str, device: torch.device) -> str:
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
+def inference_batch(device: torch.device) -> int:
+    """Clips at a time. A GPU gets through a few faster than Python can queue them."""
+    return 32 if device.type == "cuda" else 8
+
+
 @functools.cache
 def runs_triton(device: torch.device) -> bool:
     """Triton, and so torch.compile, needs a GPU from Ampere on, and a C compiler with Python's headers."""

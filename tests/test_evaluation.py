@@ -22,7 +22,7 @@ from pmam_plugin.evaluation.tuning import candidate_filters, tune_filters, tune_
 CLASSES = ("a", "b", "c")
 
 
-def random_system(seed, clips=12, levels=None, noise=0.25):
+def random_system(seed, clips=12, levels=None, noise=0.25, seconds=200.0):
     """Noisy scores for random events. Clips count as long ones, so that PSDS allows some false alarms."""
     rng, scores, events = np.random.default_rng(seed), {}, {}
     for clip in map(str, range(clips)):
@@ -34,7 +34,7 @@ def random_system(seed, clips=12, levels=None, noise=0.25):
             values[(edges[:-1] >= event.onset) & (edges[:-1] < event.offset), CLASSES.index(event.label)] += 0.45
         values = values.clip(0, 1)
         scores[clip] = Scores(edges, (values * levels).round() / levels if levels else values, CLASSES)
-    return scores, Reference(events, dict.fromkeys(events, 200.0), clips)
+    return scores, Reference(events, dict.fromkeys(events, seconds), clips)
 
 
 def tables(scores):
@@ -43,8 +43,9 @@ def tables(scores):
 
 @pytest.mark.parametrize("scenario", [PSDS1, PSDS2])
 @pytest.mark.parametrize(("seed", "levels"), list(itertools.product(range(4), [None, 5])))
-def test_psds_equals_sed_scores_evals_own_counting(scenario, seed, levels):
-    scores, reference = random_system(seed, levels=levels)
+@pytest.mark.parametrize("shape", [{}, {"clips": 40, "seconds": 4.0, "noise": 0.12}])  # few false alarms are allowed
+def test_psds_equals_sed_scores_evals_own_counting(scenario, seed, levels, shape):
+    scores, reference = random_system(seed, levels=levels, **shape)
     value, by_class, *_ = sed_scores_eval.intersection_based.psds(
         tables(scores), reference.triples(), reference.durations, **scenario._asdict()
     )

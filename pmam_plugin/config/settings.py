@@ -179,7 +179,7 @@ class RuntimeSettings(Settings):
     cuda_graph: bool = True  # on one GPU, record a step's kernels once and replay them
     accumulate: PositiveInt = 1  # splits each step's batch into this many parts, to save memory
     workers: NonNegativeInt | None = None  # None takes 4 on a GPU and 0 on the CPU
-    inference_batch: PositiveInt = 8
+    inference_batch: PositiveInt | None = None  # None takes 32 on a GPU and 8 on the CPU
     energy_country: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = None  # such as FRA; turns CodeCarbon on
     cache_dir: Path | None = None  # None takes $PMAM_CACHE, or else the user's cache folder
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from pmam_plugin.evaluation.metrics import timeline_of
-from pmam_plugin.evaluation.psds import MAX_FALSE_POSITIVES_AN_HOUR, PSDS1, Counts
+from pmam_plugin.evaluation.psds import MAX_FALSE_POSITIVES_AN_HOUR, PSDS1, Counts, usable_levels
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
 
@@ -26,7 +26,9 @@ def resampled_psds1(scores: Mapping[str, Scores], reference: Reference, draws: n
     most = int(allowed.max())
     recalls = []
     for name in reference.classes:
-        counts = timeline.count(name, {clip: scores[clip].track(name) for clip in timeline.clips}, PSDS1)
+        counts = timeline.count(
+            name, {clip: scores[clip].track(name) for clip in timeline.clips}, PSDS1, _with_margin(most)
+        )
         events = draws @ [sum(event.label == name for event in reference.events[clip]) for clip in timeline.clips]
         hits = _best_hits(counts, draws, most)
         recalls.append(hits / np.where(events > 0, events, np.nan)[:, None])  # a class that was not drawn is left out
@@ -37,16 +39,17 @@ def resampled_psds1(scores: Mapping[str, Scores], reference: Reference, draws: n
     return (effective * widths).sum(1) / allowed
 
 
+def _with_margin(most: int) -> int:
+    """No resample makes a threshold usable that has several times too many false alarms on the clips as they are."""
+    return 4 * most + 50
+
+
 def _best_hits(counts: Counts, draws: np.ndarray, most: int) -> np.ndarray:
     """`[resamples,most+1]`: the most hits that any threshold gives with at most that many false alarms."""
     best = np.zeros((len(draws), most + 2))  # the last column takes thresholds with too many
-    order = np.argsort(-counts.levels, kind="stable")
-    levels, clips, hits, alarms = (column[order] for column in counts[:4])
-    # No resample makes a threshold usable that has several times too many false alarms on the clips as they are.
-    usable = np.flatnonzero(
-        np.append(levels[1:] != levels[:-1], True)[: len(levels)] & (alarms.cumsum() <= 4 * most + 50)
-    )
-    threshold = np.searchsorted(usable, np.arange(len(levels)))
+    order, usable = usable_levels(counts.levels, counts.false_alarms, _with_margin(most))
+    clips, hits, alarms = (column[order] for column in counts[1:4])
+    threshold = np.searchsorted(usable, np.arange(len(order)))
     changes = [
         coo_array((c, (threshold, clips)), (len(usable) + 1, draws.shape[1])).tocsr()[:-1] for c in (hits, alarms)
     ]

@@ -67,9 +67,12 @@ class Timeline:
             for event in reference.events[clip]:
                 spans[event.label].append((start + event.onset, start + event.offset))
         self.truth = {name: np.array(sorted(found)) for name, found in spans.items()}
+        self.allowed = int(MAX_FALSE_POSITIVES_AN_HOUR * reference.seconds / 3600) + 1  # false alarms, on the curve
 
-    def count(self, name: str, tracks: Mapping[str, Track], scenario: Scenario) -> Counts:
-        found = self._detections([tracks[clip] for clip in self.clips])
+    def count(self, name: str, tracks: Mapping[str, Track], scenario: Scenario, allowed: int | None = None) -> Counts:
+        """Thresholds that are sure to give more than `allowed` false alarms may be left out."""
+        lowest = self._lowest_useful(name, tracks, allowed or self.allowed)
+        found = self._detections([tracks[clip] for clip in self.clips], lowest)
         right = self._covered(found, name, scenario.dtc_threshold)
         wrong = _Detections(*(column[~right] for column in found))
         hit_levels, hit_times, hits = _hits(
@@ -102,7 +105,7 @@ class Timeline:
         for name, c in counts.items():
             cross_triggers = {f"cts\\{other}": found for other, found in c.cross_triggers.items()}  # its nesting
             changes = {"tps": c.hits, "fps": c.false_alarms, **cross_triggers}
-            deltas[name] = _on_the_curve(c.levels, changes, MAX_FALSE_POSITIVES_AN_HOUR * self.reference.seconds / 3600)
+            deltas[name] = _on_the_curve(c.levels, changes, self.allowed)
         truth = [(onset, offset, name) for name in counts for onset, offset in self.truth[name].tolist()]
         value, by_class, (true_positives, false_positives), _ = sed_scores_eval.intersection_based.psds(
             None,
@@ -114,13 +117,19 @@ class Timeline:
         )
         return Psds(float(value), {name: float(v) for name, v in by_class.items()}, false_positives, true_positives)
 
-    def _detections(self, tracks: Sequence[Track]) -> _Detections:
+    def _lowest_useful(self, name: str, tracks: Mapping[str, Track], allowed: int) -> float:
+        """A clip without the class has a false alarm at every threshold under its peak."""
+        others = (clip for clip, events in self.reference.events.items() if all(e.label != name for e in events))
+        peaks = sorted((float(tracks[clip].values.max()) for clip in others), reverse=True)
+        return peaks[allowed] if len(peaks) > allowed else -np.inf
+
+    def _detections(self, tracks: Sequence[Track], lowest: float) -> _Detections:
         # A frame that no threshold reaches stands before each clip and after the last.
         edges = np.concatenate(
             [[-1.0], *(t.boundaries + s for t, s in zip(tracks, self.starts, strict=True)), [np.inf]]
         )
         scores = np.concatenate([[-np.inf], *(part for track in tracks for part in (track.values, [-np.inf]))])
-        edges, scores = Track(edges, scores).compressed()
+        edges, scores = Track(edges, np.where(scores < lowest, -np.inf, scores)).compressed()
         before = _nearest_before(scores, np.greater)
         after = len(scores) - 1 - _nearest_before(scores[::-1], np.greater_equal)[::-1]
         first_at_its_level = scores[before] < scores
@@ -137,18 +146,23 @@ class Timeline:
         )
 
 
+def usable_levels(levels: np.ndarray, false_alarms: np.ndarray, allowed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The changes in falling order, and the places in it where a level ends with no more false alarms than allowed."""
+    order = np.argsort(-levels)
+    last_of_its_level = np.diff(levels[order], append=-np.inf) != 0
+    return order, np.flatnonzero(last_of_its_level & (np.cumsum(false_alarms[order]) <= allowed))
+
+
 def _on_the_curve(
-    levels: np.ndarray, changes: Mapping[str, np.ndarray], most_false_alarms: float
+    levels: np.ndarray, changes: Mapping[str, np.ndarray], allowed: int
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Most levels have too many false alarms to count. Each passes its changes on to the next one that may."""
-    order = np.argsort(-levels)
-    levels = levels[order]
-    last_of_its_level = np.append(levels[1:] != levels[:-1], True)[: len(levels)]
-    kept = np.flatnonzero(last_of_its_level & (np.cumsum(changes["fps"][order]) <= most_false_alarms + 1))
+    order, kept = usable_levels(levels, changes["fps"], allowed)
     if not len(kept):  # the library needs a level even then
         return np.zeros(1), dict.fromkeys(changes, np.zeros(1))
     order = order[: kept[-1] + 1]
-    return levels[kept], {name: np.diff(np.cumsum(found[order])[kept], prepend=0) for name, found in changes.items()}
+    summed = {name: np.diff(np.cumsum(found[order])[kept], prepend=0) for name, found in changes.items()}
+    return levels[order[kept]], summed
 
 
 def _reaches(seconds: np.ndarray, needed: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from pmam_plugin.config.settings import DecodeSettings
 from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.scores import Scores
-from pmam_plugin.hardware import autocast
+from pmam_plugin.hardware import autocast, inference_batch
 from pmam_plugin.inference.windows import Stitcher, Window, Windower
 from pmam_plugin.models.network import Detection, Network
 from pmam_plugin.models.pooling import weighted_mean
@@ -44,26 +44,41 @@ class Scorer:
     model: Network
     decode: DecodeSettings = field(default_factory=DecodeSettings)
     precision: str = "auto"
-    batch_size: int = 8
+    batch_size: int | None = None  # None suits it to the device
 
     @property
     def grid(self) -> FrameGrid:
         return self.model.trunk.grid
 
+    @property
+    def windows_at_a_time(self) -> int:
+        return self.batch_size or inference_batch(next(self.model.parameters()).device)
+
     def score_streams(
         self, recordings: Iterable[Iterable[np.ndarray]], embeddings: Iterator[np.ndarray] | None = None
     ) -> Iterator[Scores]:
         """Raw scores for each recording, given as chunks of mono audio at the grid's rate. Windows share batches."""
-        grid = self.grid
+        grid, size = self.grid, self.windows_at_a_time
         queue: list[tuple[_Job, Window]] = []
         read: deque[_Job] = deque()
+        running: list[tuple[_Job, Window]] = []  # a GPU scores these while the next are read
+        results: Iterator[np.ndarray] = iter(())
+
+        def collect() -> None:
+            for (job, window), scores in zip(running, results, strict=True):
+                job.frames.append(job.stitcher.add(window.start, scores))
+            running.clear()
 
         def work_off(leave: int) -> Iterator[Scores]:
+            nonlocal results
             while len(queue) > leave:
-                batch, queue[:] = queue[: self.batch_size], queue[self.batch_size :]
-                for (job, window), scores in zip(batch, self.score_windows([w for _, w in batch]), strict=True):
-                    job.frames.append(job.stitcher.add(window.start, scores))
-            while read and not (queue and queue[0][0] is read[0]):
+                collect()
+                running[:], queue[:] = queue[:size], queue[size:]
+                results = self.score_windows([window for _, window in running])
+            if not leave:
+                collect()
+            unfinished = next((job for job, _ in (*running, *queue)), None)
+            while read and read[0] is not unfinished:
                 job = read.popleft()
                 values = np.concatenate([*job.frames, job.stitcher.finish()])
                 yield Scores(grid.boundaries(job.windower.samples), values, self.model.classes)
@@ -74,7 +89,7 @@ class Scorer:
             )
             for chunk in chunks:
                 queue += [(current, window) for window in current.windower.push(chunk)]
-                yield from work_off(self.batch_size - 1)
+                yield from work_off(size - 1)
             if not current.windower.samples:
                 raise InputError("The audio is empty.")
             queue += [(current, window) for window in current.windower.finish()]
@@ -82,14 +97,21 @@ class Scorer:
         yield from work_off(0)
 
     @torch.no_grad()
-    def score_windows(self, windows: list[Window]) -> list[np.ndarray]:
-        """Scores `[frames,C]` for each window, without its padding."""
-        device = next(self.model.parameters()).device
-        padded = zip(*(self.grid.pad(window.audio) for window in windows), strict=True)
-        audio, valid = (torch.from_numpy(np.stack(rows)).to(device) for rows in padded)
+    def score_windows(self, windows: list[Window]) -> Iterator[np.ndarray]:
+        """Scores `[frames,C]` for each window, without its padding. A GPU is not waited for until they are read."""
+        grid, device = self.grid, next(self.model.parameters()).device
+        lengths = [grid.frames_covering(len(window.audio)) for window in windows]
+        audio = torch.empty(len(windows), grid.samples, pin_memory=device.type == "cuda")
+        for row, window in zip(audio.numpy(), windows, strict=True):
+            row[: len(window.audio)], row[len(window.audio) :] = window.audio, 0
+        valid = (torch.arange(grid.frames) < torch.tensor(lengths)[:, None]).to(device)
         stored = [self._aligned(w.embeddings, w.start, device) for w in windows if w.embeddings is not None]
-        scores = self.score_clips(audio, valid, torch.cat(stored) if stored else None)
-        return [row[:length] for row, length in zip(scores.cpu().numpy(), valid.sum(1).tolist(), strict=True)]
+        scores = self.score_clips(audio.to(device, non_blocking=True), valid, torch.cat(stored) if stored else None)
+
+        def rows() -> Iterator[np.ndarray]:
+            yield from (row[:length] for row, length in zip(scores.cpu().numpy(), lengths, strict=True))
+
+        return rows()
 
     @torch.no_grad()
     def score_clips(self, audio: Tensor, valid: Tensor, embeddings: Tensor | None = None) -> Tensor:

@@ -35,7 +35,7 @@ class _MemberStream:
 
     def push(self, chunk: np.ndarray, duration: float | None) -> None:
         """`duration` is the whole recording's, once it has ended."""
-        ended, size, grid = duration is not None, self.scorer.batch_size, self.scorer.grid
+        ended, size, grid = duration is not None, self.scorer.windows_at_a_time, self.scorer.grid
         windows = self.windower.push(self.convert(chunk, last=ended)) + (self.windower.finish() if ended else [])
         scored = (s for at in range(0, len(windows), size) for s in self.scorer.score_windows(windows[at : at + size]))
         final = [self.stitcher.add(window.start, scores) for window, scores in zip(windows, scored, strict=True)]

@@ -17,8 +17,9 @@ def resample_time(frames: Tensor, length: int) -> Tensor:
         return frames.unflatten(1, (length, -1)).mean(2)
     if steps > length:
         return F.adaptive_avg_pool1d(frames.mT, length).mT
-    # As an image with its channels last. The GPU's kernel for sequences loops over clips and channels in each thread.
-    return F.interpolate(frames[:, None].permute(0, 3, 1, 2), (1, length), mode="bilinear")[:, :, 0].mT
+    # As a matrix product, since interpolating many channels is slow on a GPU, and its gradient slower still.
+    weights = F.interpolate(torch.eye(steps, dtype=frames.dtype, device=frames.device)[None], length, mode="linear")
+    return weights.mT @ frames
 
 
 def weighted_mean(scores: Tensor, weights: Tensor, valid: Tensor) -> Tensor:

@@ -13,7 +13,6 @@ import triton.language as tl
 from torch import Tensor
 
 TILE = 64
-LAUNCH: dict[str, Any] = {"num_warps": 4, "num_stages": 2}
 HIDDEN = tl.constexpr(-1e30)  # finite, as a whole tile of keys may be padding
 LOG2_E = tl.constexpr(1.4426950408889634)
 
@@ -135,10 +134,10 @@ def _backward(
     _add(d_parts + WIDTH, first, 4 * WIDTH, length, d_position_query)
 
 
-def _launch(kernel: Any, parts: Tensor, *others: Tensor) -> None:
+def _launch(kernel: Any, stages: int, parts: Tensor, *others: Tensor) -> None:
     clips, length, _, heads, size = parts.shape
     with torch.cuda.device_of(parts):
-        kernel[triton.cdiv(length, TILE), heads, clips](parts, *others, length, heads, size, TILE, **LAUNCH)
+        kernel[triton.cdiv(length, TILE), heads, clips](parts, *others, length, heads, size, TILE, num_stages=stages)
 
 
 def _empty_outputs(parts: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
@@ -157,7 +156,7 @@ def tiled_attention(parts: Tensor, positions: Tensor, valid: Tensor) -> tuple[Te
     All inputs are contiguous. Returns `[B,T,H,d]`, and the softmax's denominators for the backward pass.
     """
     outputs = _empty_outputs(parts)
-    _launch(_forward, parts, positions, valid, *outputs)
+    _launch(_forward, 3, parts, positions, valid, *outputs)
     return outputs
 
 
@@ -166,7 +165,7 @@ def _gradients(
     parts: Tensor, positions: Tensor, valid: Tensor, attended: Tensor, log_sums: Tensor, d_attended: Tensor
 ) -> tuple[Tensor, Tensor]:
     gradients = _zero_gradients(parts, positions)
-    _launch(_backward, parts, positions, valid, attended, log_sums, d_attended.contiguous(), *gradients)
+    _launch(_backward, 2, parts, positions, valid, attended, log_sums, d_attended.contiguous(), *gradients)
     return gradients
 
 

@@ -88,9 +88,15 @@ class LoadedCorpus:
 
     def batches(self, clips: Dataset[Batch], positions: Sequence[int], label: str) -> Iterator[Batch]:
         """This process's share of those clips, in order and on its device."""
-        own, size = self.cluster.share_of(positions), self.cluster.settings.inference_batch
+        own, size = self.cluster.share_of(positions), self.cluster.inference_batch
         groups = [own[start : start + size] for start in range(0, len(own), size)]
-        loader = DataLoader(clips, batch_size=None, sampler=groups, num_workers=self.cluster.workers)
+        loader = DataLoader(
+            clips,
+            batch_size=None,
+            sampler=groups,
+            num_workers=self.cluster.workers,
+            pin_memory=self.cluster.device.type == "cuda",
+        )
         for batch in self.cluster.progress(loader, label):
             yield batch.to(self.cluster.device)
 
@@ -133,7 +139,7 @@ class LoadedCorpus:
 
     def _score(self, scorer: Scorer, recordings: Sequence[Recording], split: str) -> list[Scores]:
         scorer.model.to(self.cluster.device)
-        scorer.precision, scorer.batch_size = self.cluster.precision, self.cluster.settings.inference_batch
+        scorer.precision, scorer.batch_size = self.cluster.precision, self.cluster.inference_batch
         streams = (self.audio[r.path].blocks() for r in self.cluster.progress(recordings, f"scoring {split}"))
         embeddings = (self.stored.read(r.path) for r in recordings) if self.stored else None
         if (folder := self.embedded.get((split,))) and self._one_clip_each(split, scorer.grid):

@@ -54,7 +54,7 @@ def _write(path: Path, recordings: list[Recording], backbone: Backbone, data: Lo
     cluster, rate = data.cluster, backbone.front_end.sample_rate
     grid, size = (
         FrameGrid(rate, round(data.corpus.clip_seconds * rate), 1),
-        cluster.settings.inference_batch * cluster.world,
+        cluster.inference_batch * cluster.world,
     )
 
     def embeddings_of(group: list[Recording]) -> np.ndarray:

@@ -14,7 +14,7 @@ from pmam_plugin.config.settings import PrototypeSettings
 from pmam_plugin.errors import InputError, TrainingError
 from pmam_plugin.registry import Registry
 
-ROWS = 4096  # frames handled at a time, which bounds the temporaries
+CPU_ROWS, GPU_ROWS, COLUMNS = 1024, 32_768, 64  # handled at a time, which bounds the temporaries
 
 
 class KMeans(nn.Module):
@@ -85,19 +85,23 @@ class GaussianMixture(nn.Module):
         """log p(prototype) + log p(frame | prototype), `[N,K]`."""
         log_determinants = self.whiteners.diagonal(dim1=1, dim2=2).log().sum(1)
         constants = self.log_priors + log_determinants - frames.shape[1] * math.log(2 * math.pi) / 2
-        distances = [
-            torch.stack([self._distance(rows, k) for k in range(len(self.means))], 1) for rows in frames.split(ROWS)
-        ]
-        return constants - torch.cat(distances) / 2
+        return constants - self._distances(frames) / 2
 
-    def _distance(self, frames: Tensor, prototype: int) -> Tensor:
-        """Squared Mahalanobis distance. The whitener is upper triangular, so its zero blocks are skipped."""
-        centred, whitener = frames - self.means[prototype], self.whiteners[prototype]
-        blocks = (
-            centred[:, : start + 128] @ whitener[: start + 128, start : start + 128]
-            for start in range(0, len(whitener), 128)
-        )
-        return sum((torch.linalg.vector_norm(block, dim=1).square() for block in blocks), frames.new_zeros(()))
+    def _distances(self, frames: Tensor) -> Tensor:
+        """Squared Mahalanobis distances. The whiteners are upper triangular, so their zero blocks are skipped."""
+        count, width = self.means.shape
+        centre = self.log_priors.exp() @ self.means  # taken off first, so that little cancels below
+        offsets = ((centre - self.means)[:, None] @ self.whiteners)[:, 0]
+        frames, distances = frames - centre, frames.new_zeros(len(frames), count)
+        at_a_time = CPU_ROWS if frames.is_cpu else GPU_ROWS
+        for start in range(0, width, COLUMNS):
+            stop = start + COLUMNS
+            side_by_side = self.whiteners[:, :stop, start:stop].transpose(0, 1).flatten(1)
+            offset = offsets[:, start:stop].flatten()
+            for rows, sums in zip(frames.split(at_a_time), distances.split(at_a_time), strict=True):
+                whitened = torch.addmm(offset, rows[:, :stop], side_by_side).unflatten(1, (count, -1))
+                sums += torch.linalg.vector_norm(whitened, dim=2).square()
+        return distances
 
     def _maximise(self, frames: Tensor, posterior: Tensor, ridge: float) -> None:
         sizes = posterior.sum(0) + 1e-10

@@ -94,6 +94,7 @@ def fit(
             **cluster.hardware,
             strategy=DDPStrategy(find_unused_parameters=True) if cluster.world > 1 else "auto",
             precision=_PRECISIONS[cluster.precision],
+            benchmark=cluster.device.type == "cuda",  # cuDNN's first guess for the first convolution is a poor one
             max_epochs=phase.settings.epochs,
             logger=TensorBoardLogger(logs.parent, logs.name, version="", default_hp_metric=False) if logs else False,
             callbacks=[_Progress(cluster, label), *callbacks, *([_Checkpoint(checkpoint)] if checkpoint else [])],

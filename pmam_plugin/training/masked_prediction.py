@@ -67,10 +67,10 @@ class MaskedPhase(Phase):
         with full_precision(mel):
             if batch.tokens is None:  # stored tokens cannot follow a shift or a mix
                 mel, batch = self.augment.rearrange(mel, batch)
-            return batch, self.augment.recolour(mel)
+            return batch, [self.augment.recolour(mel)]
 
     def losses(self, inputs: Inputs, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
-        batch, mel = inputs
+        batch, (mel,) = inputs
         masked = self.mask.draw(batch.valid)
         weights = shares(masked)
         for rows in parts:

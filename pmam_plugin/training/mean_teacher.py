@@ -81,10 +81,11 @@ class MeanTeacher(Phase):
         agreement = mel.new_full((), consistency_weight(self.epochs_done, self.settings))
         with full_precision(mel):
             mel, batch = self.augment.rearrange(mel, batch)
-            return batch, self.augment.recolour(mel), self.augment.recolour(mel), agreement
+            return batch, [self.augment.recolour(mel), self.augment.recolour(mel), agreement]
 
     def losses(self, inputs: Inputs, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
-        settings, (batch, student_mel, teacher_mel, agreement) = self.finetune, inputs
+        settings = self.finetune
+        batch, (student_mel, teacher_mel, agreement) = inputs
         cells = batch.valid[..., None] & batch.class_mask[:, None]
         weakly_labelled = batch.has_weak if settings.weak_from_strong else batch.has_weak & ~batch.has_strong
         strong_weights, frame_weights = shares(cells & batch.has_strong[:, None, None]), shares(cells)

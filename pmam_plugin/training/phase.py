@@ -1,5 +1,6 @@
 """What pretraining and fine-tuning share: batches, seeds, the optimiser's step and its schedule."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -30,6 +31,11 @@ def adamw(rate_groups: RateGroups, weight_decay: float, *, fused: bool = True) -
             groups.append({"params": fresh, "lr": rate, "peak_lr": rate})
             taken.update(fresh)
     return torch.optim.AdamW(groups, weight_decay=weight_decay, fused=fused)
+
+
+@functools.cache
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 class Phase(lightning.LightningModule):
@@ -79,6 +85,17 @@ class Phase(lightning.LightningModule):
             num_workers=self.workers,
             pin_memory=self.device.type == "cuda",
         )
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        if device.type != "cuda":
+            return batch
+        with torch.cuda.stream(copying := _copying_stream(device)):  # while the step before is still running
+            batch = batch.to(device)
+        torch.cuda.current_stream().wait_stream(copying)
+        for field in batch:
+            if field is not None:
+                field.record_stream(torch.cuda.current_stream())
+        return batch
 
     def training_step(self, batch: Batch) -> None:
         torch.manual_seed(

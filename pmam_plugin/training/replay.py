@@ -4,7 +4,7 @@ import logging
 import pickle
 import random
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from pmam_plugin.data.batch import Batch
 
 log = logging.getLogger(__name__)
 
-Inputs = tuple[Batch, *tuple[Tensor, ...]]
+Inputs = tuple[Batch, Sequence[Tensor]]
 WARM_UP = 2  # steps in which kernels are compiled and chosen; the next is watched, and the one after it recorded
 
 
@@ -60,7 +60,7 @@ class Replay:
 
 
 def _tensors(inputs: Inputs) -> list[Tensor]:
-    return [tensor for tensor in (*inputs[0], *inputs[1:]) if tensor is not None]
+    return [tensor for tensor in (*inputs[0], *inputs[1]) if tensor is not None]
 
 
 def _cpu_generators() -> bytes:
