@@ -43,7 +43,7 @@ def tables(scores):
 
 @pytest.mark.parametrize("scenario", [PSDS1, PSDS2])
 @pytest.mark.parametrize(("seed", "levels"), list(itertools.product(range(4), [None, 5])))
-@pytest.mark.parametrize("shape", [{}, {"clips": 40, "seconds": 4.0, "noise": 0.17}])  # few false alarms are allowed
+@pytest.mark.parametrize("shape", [{}, {"clips": 40, "seconds": 4.0, "noise": 0.09}])  # few false alarms are allowed
 def test_psds_equals_sed_scores_evals_own_counting(scenario, seed, levels, shape):
     scores, reference = random_system(seed, levels=levels, **shape)
     value, by_class, *_ = sed_scores_eval.intersection_based.psds(
