@@ -1,4 +1,4 @@
-"""Does bf16 change what is learned? It is set beside fp32, seed by seed, so that the seeds show the noise."""
+"""Do the speed-ups change what is learned? They are set beside plain fp32 seed by seed, so that the noise shows."""
 
 import argparse
 import tempfile
@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from timing import PLAIN_FP32
 
 from pmam_plugin import pipeline
 from pmam_plugin.config import load_config
 from pmam_plugin.demo import make_corpus
+from pmam_plugin.hardware import choose_device, runs_triton
 
 
 def loss_curve(run: Path, stage: str) -> list[float]:
@@ -25,13 +27,14 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="by default the demo's corpus")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     arguments = parser.parse_intermixed_args()
+    fast = f"runtime={{precision: bf16, compile: {runs_triton(choose_device())}}}"
     with tempfile.TemporaryDirectory() as folder:
         data, run = arguments.data or make_corpus(Path(folder, "corpus")), Path(folder, "run")
         for seed in arguments.seeds:
-            for precision in ("fp32", "bf16"):
-                settings = [*arguments.overrides, f"seed={seed}", f"runtime.precision={precision}", "report=false"]
+            for name, runtime in {"fp32": PLAIN_FP32, "fast": fast}.items():
+                settings = [*arguments.overrides, f"seed={seed}", runtime, "report=false"]
                 results = pipeline.run(load_config(arguments.config, settings), data, run)
-                print(f"seed {seed}, {precision}: validation PSDS1 {results['validation']['median']['psds1']:.3f}")
+                print(f"seed {seed}, {name}: validation PSDS1 {results['validation']['median']['psds1']:.3f}")
                 for stage in results["stages"]:
                     if stage.startswith(("pretrain-", "finetune-full")):
                         curve = " ".join(f"{loss:.4f}" for loss in loss_curve(run, stage))

@@ -14,12 +14,12 @@ from pathlib import Path
 import pipeline_parts as parts
 import torch
 from steps import GPU, Bench, peak_gigabytes
-from timing import Yardstick, passt_file
+from timing import PLAIN_FP32, Yardstick, passt_file
 
 from pmam_plugin.hardware import choose_device, choose_precision
 
 YARDSTICK = Yardstick()
-WINDOWS, FP32 = "model.local_windows={length: 5.12}", "runtime.precision=fp32"
+WINDOWS = "model.local_windows={length: 5.12}"
 STEPS = {
     "pretrain_step": ("pretrain_step", []),
     "pretrain_step_cached": ("pretrain_step", ["pretrain.cache_frozen=true"]),
@@ -27,9 +27,9 @@ STEPS = {
     "inference": ("inference", []),
     "finetune_step_local_windows": ("finetune_step", [WINDOWS]),
     "inference_local_windows": ("inference", [WINDOWS]),
-    "pretrain_step_fp32": ("pretrain_step", [FP32]),
-    "finetune_step_fp32": ("finetune_step", [FP32]),
-    "inference_fp32": ("inference", [FP32]),
+    "pretrain_step_fp32": ("pretrain_step", [PLAIN_FP32]),
+    "finetune_step_fp32": ("finetune_step", [PLAIN_FP32]),
+    "inference_fp32": ("inference", [PLAIN_FP32]),
 }
 IN_YARDSTICKS = {*STEPS, "sebb", "sebb_tuning", "sebb_156_frames", "sebb_tuning_156_frames"}
 
@@ -65,7 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--batch", type=int, default=18 if GPU else 4, help="clips in a step (%(default)s)")
-    parser.add_argument("--repeats", type=int, default=3, help="timed steps, or laps of 40 on a GPU (%(default)s)")
+    parser.add_argument("--repeats", type=int, default=3, help="timed steps, or laps of 20 on a GPU (%(default)s)")
     parser.add_argument("names", nargs="*", help="measurements, or `all`; by default the four main steps")
     arguments = parser.parse_args()
     measures = {name: functools.partial(step, name, arguments.batch, arguments.repeats) for name in STEPS} | {

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback
-from timing import now, passt_file
+from timing import fastest, now, passt_file
 
 from pmam_plugin.config import Config, load_config
 from pmam_plugin.data.clip_arrays import WithStored
@@ -16,7 +16,8 @@ from pmam_plugin.data.corpus import load_corpus
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.demo import make_corpus
-from pmam_plugin.inference import Scorer
+from pmam_plugin.hardware import choose_device, runs_triton
+from pmam_plugin.inference import Detector, Scorer
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.pipeline.audio import LoadedCorpus
 from pmam_plugin.pipeline.pretraining import frozen_blocks_once
@@ -24,7 +25,7 @@ from pmam_plugin.training.cluster import Cluster
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher
-from pmam_plugin.training.phase import Phase
+from pmam_plugin.training.phase import STEPS_UNREAD, Phase
 
 GPU = torch.cuda.is_available()
 CLASSES = [f"class {number}" for number in range(10)]
@@ -47,33 +48,34 @@ class StepClock(Callback):
 
 
 class Bench:
-    """A preset's model, and one batch of ten-second clips on disk. Its measures are seconds a clip."""
+    """A preset's model, and a lap's ten-second clips on disk. Its measures are seconds a clip."""
 
     def __init__(self, folder: Path, preset: str, batch: int, repeats: int, overrides: Sequence[str] = ()) -> None:
-        self.clock = StepClock(40 if GPU else 1)  # reading the clock makes a GPU wait, which training seldom does
+        self.clock = StepClock(STEPS_UNREAD if GPU else 1)  # a GPU is waited for no more often than in training
         schedule = f"{{epochs: 1, steps_per_epoch: {(repeats + 1) * self.clock.lap}}}"
         settings = [f"pretrain={schedule}", f"finetune.full={schedule}", f"runtime.cache_dir={folder / 'cache'}"]
+        settings.append(f"runtime.compile={runs_triton(choose_device())}")  # as in a phase of its real length
         if load_config(preset).model.backbone.name == "passt":
             settings.append(f"model.backbone.weights={passt_file(folder)}")
         self.config: Config = load_config(preset, [*settings, *overrides])
         self.folder, self.batch, self.repeats, self.cluster = folder, batch, repeats, Cluster(self.config.runtime)
         corpus = folder / f"corpus-{batch}"
         if not corpus.exists():
-            make_corpus(corpus, {"strong": batch}, seconds=10)
+            make_corpus(corpus, {"strong": batch * self.clock.lap}, seconds=10)
         torch.manual_seed(0)
         self.trunk: Any = build_trunk(self.config.model)
         self.data = LoadedCorpus.convert(
             load_corpus(corpus / "data.yaml"), self.trunk.backbone, self.cluster, self.config.embeddings
         )
         self.clips = self.data.clips(self.trunk.grid)
-        self.plan = BatchPlan([(range(batch), batch)], 0)
+        self.plan = BatchPlan([(range(len(self.clips)), batch)], 0)
 
     def pretrain_step(self) -> float:
         settings, frames = self.config.pretrain, self.trunk.grid.frames
         posteriors = torch.randn(frames, settings.prototypes.count).mul(9).softmax(1)
         self.data.store(
             self.clips,
-            range(self.batch),
+            range(len(self.clips)),
             self.folder,
             "pseudo",
             lambda batch: posteriors.expand(len(batch.audio), -1, -1),
@@ -89,12 +91,8 @@ class Bench:
 
     def inference(self) -> float:
         scorer = Scorer(add_heads(self.trunk, CLASSES).eval(), self.config.decode)
-        recordings = self.data.corpus.splits["strong"].recordings * self.clock.lap
-        self.clock.lap = 1
-        for _ in range(self.repeats + 1):
-            self.data._score(scorer, recordings, "strong")
-            self.clock.on_train_batch_end()
-        return min(self.clock.seconds) / len(recordings)
+        detector = Detector([scorer])
+        return fastest(lambda: self.data.score(detector, "strong"), self.repeats) / len(self.clips)
 
     def _time(self, phase: Phase) -> float:
         fit(phase, self.cluster, callbacks=[self.clock])

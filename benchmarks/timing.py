@@ -15,6 +15,8 @@ import torch
 from pmam_plugin.hardware import reuse_freed_memory
 from pmam_plugin.models.backbones.passt import ARCHITECTURE
 
+PLAIN_FP32 = "runtime={precision: fp32, compile: false, cuda_graph: false}"
+
 
 def now() -> float:
     if torch.cuda.is_initialized():

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import math
 
 import pytest
@@ -217,3 +218,12 @@ def test_mixed_precision_keeps_losses_and_weights_in_fp32(name, runtime):
     train(phase, f"runtime={runtime}")
     assert seen[0].itemsize == 2
     assert {seen[-1], *(parameter.dtype for parameter in model.parameters())} == {torch.float32}
+
+
+def test_a_bad_loss_is_reported_with_its_step_before_any_checkpoint_holds_its_weights(tmp_path):
+    model, calls = tiny_model(), itertools.count(1)
+    phase = phase_of("pretrain", model, "pretrain={epochs: 2, steps_per_epoch: 3}")
+    model.trunk.context.register_forward_hook(lambda _, __, output: output * (math.nan if next(calls) == 5 else 1))
+    with pytest.raises(TrainingError, match="not finite at step 5"):
+        fit(phase, Cluster(quick_config().runtime), folder=tmp_path)
+    assert all(weight.isfinite().all() for weight in torch.load(tmp_path / "last.ckpt")["state_dict"].values())
