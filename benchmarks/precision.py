@@ -11,7 +11,8 @@ from timing import PLAIN_FP32
 from pmam_plugin import pipeline
 from pmam_plugin.config import load_config
 from pmam_plugin.demo import make_corpus
-from pmam_plugin.hardware import choose_device, runs_triton
+
+FAST = "runtime={precision: bf16, compile: true}"
 
 
 def loss_curve(run: Path, stage: str) -> list[float]:
@@ -27,11 +28,10 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="by default the demo's corpus")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     arguments = parser.parse_intermixed_args()
-    fast = f"runtime={{precision: bf16, compile: {runs_triton(choose_device())}}}"
     with tempfile.TemporaryDirectory() as folder:
         data, run = arguments.data or make_corpus(Path(folder, "corpus")), Path(folder, "run")
         for seed in arguments.seeds:
-            for name, runtime in {"fp32": PLAIN_FP32, "fast": fast}.items():
+            for name, runtime in {"fp32": PLAIN_FP32, "fast": FAST}.items():
                 settings = [*arguments.overrides, f"seed={seed}", runtime, "report=false"]
                 results = pipeline.run(load_config(arguments.config, settings), data, run)
                 print(f"seed {seed}, {name}: validation PSDS1 {results['validation']['median']['psds1']:.3f}")

@@ -16,7 +16,6 @@ from pmam_plugin.data.corpus import load_corpus
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.demo import make_corpus
-from pmam_plugin.hardware import choose_device, runs_triton
 from pmam_plugin.inference import Detector, Scorer
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.pipeline.audio import LoadedCorpus
@@ -54,7 +53,7 @@ class Bench:
         self.clock = StepClock(STEPS_UNREAD if GPU else 1)  # a GPU is waited for no more often than in training
         schedule = f"{{epochs: 1, steps_per_epoch: {(repeats + 1) * self.clock.lap}}}"
         settings = [f"pretrain={schedule}", f"finetune.full={schedule}", f"runtime.cache_dir={folder / 'cache'}"]
-        settings.append(f"runtime.compile={runs_triton(choose_device())}")  # as in a phase of its real length
+        settings.append("runtime.compile=true")  # as in a phase of its real length
         if load_config(preset).model.backbone.name == "passt":
             settings.append(f"model.backbone.weights={passt_file(folder)}")
         self.config: Config = load_config(preset, [*settings, *overrides])

@@ -65,14 +65,16 @@ class Record(Callback):
         self.losses = []
 
     def on_before_optimizer_step(self, _trainer, phase, _optimizer):
+        if not self.losses:
+            self.gradients = {name: p.grad.cpu() for name, p in phase.named_parameters() if p.grad is not None}
         self.losses.append(phase.unread[-1]["loss"].item())
         self.replayed = bool(phase.replay and phase.replay.graph)
 
 
 def trained(name, *overrides, change=lambda model: None):
-    """The losses, how far the weights and statistics moved, and whether the steps were replayed."""
+    """The losses, the first gradients, how far the weights and statistics moved, and whether steps were replayed."""
     settings = [f"pretrain={LONGER}", f"finetune.full={LONGER}", "runtime={gpus: 1, workers: 0}", *overrides]
-    config = quick_crnn("ffd_crnn", *settings) if name == "crnn" else quick_config(*settings)
+    config = quick_crnn(name, *settings) if "crnn" in name else quick_config(*settings)
     torch.manual_seed(0)
     model = add_heads(build_trunk(config.model, 2), ["a", "b", "c"])
     change(model)
@@ -85,21 +87,21 @@ def trained(name, *overrides, change=lambda model: None):
     before = copy.deepcopy(watched.state_dict())
     fit(phase, Cluster(config.runtime), callbacks=[record])
     after = watched.state_dict()
-    moved = torch.cat([(after[key].cpu() - value).flatten() for key, value in before.items()])
-    return np.array(record.losses), moved, record.replayed
+    record.moved = torch.cat([(after[key].cpu() - value).flatten() for key, value in before.items()])
+    return record
 
 
 def assert_alike(ours, theirs, tolerance):
-    np.testing.assert_allclose(ours[0], theirs[0], rtol=tolerance)
-    assert (ours[1] - theirs[1]).norm() < 10 * tolerance * theirs[1].norm()
+    np.testing.assert_allclose(ours.losses, theirs.losses, rtol=tolerance)
+    assert (ours.moved - theirs.moved).norm() < 10 * tolerance * theirs.moved.norm()
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["pretrain", "full", "crnn"])
+@pytest.mark.parametrize("name", ["pretrain", "full", "ffd_crnn"])
 @pytest.mark.parametrize("runtime", ["{precision: fp32}", "{precision: bf16, accumulate: 2}", "{precision: fp16}"])
 def test_replayed_steps_train_as_called_ones_do(name, runtime):
     replayed, called = (trained(name, f"runtime={runtime}", f"runtime.cuda_graph={on}") for on in ("true", "false"))
-    assert (replayed[2], called[2]) == (True, False)
+    assert (replayed.replayed, called.replayed) == (True, False)
     assert_alike(replayed, called, 0.002 if "fp32" in runtime else 0.02)
 
 
@@ -111,18 +113,17 @@ def test_a_network_that_needs_the_cpu_is_not_replayed(factor):
     def change(model):
         model.trunk.context.register_forward_hook(lambda _, __, output: output * factor(output))
 
-    losses, _, replayed = trained("full", change=change)
-    assert (len(losses), replayed) == (STEPS, False)
+    record = trained("full", change=change)
+    assert (len(record.losses), record.replayed) == (STEPS, False)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["pretrain", "full"])
+@pytest.mark.parametrize("name", ["pretrain", "full", "crnn", "ffd_crnn"])
 def test_compiled_steps_train_as_eager_ones_do(name):
-    still = [
-        "model.cnn.dropout=0",
-        "model.feature_dropout=0",
-        "runtime.precision=bf16",
-    ]  # the compiler draws its own masks
+    """Without dropout, as the compiler draws other masks."""
+    still = ["model.cnn.dropout=0", "runtime.precision=bf16"]
     compiled, eager = (trained(name, *still, f"runtime.compile={on}") for on in ("true", "false"))
-    assert compiled[2]
+    assert compiled.replayed
+    weights = {name: gradient for name, gradient in eager.gradients.items() if gradient.ndim > 1}
+    assert not [name for name, g in weights.items() if (compiled.gradients[name] - g).norm() > 0.5 * g.norm()]
     assert_alike(compiled, eager, 0.02)

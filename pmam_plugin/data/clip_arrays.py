@@ -41,7 +41,9 @@ def read_rows(folder: Path, field: str, positions: Sequence[int]) -> Tensor:
     # Mapped afresh for each batch: pages that were read do not pile up, and workers need no copy.
     files = {shard: np.load(folder / f"{field}-{shard}.npy", mmap_mode="r") for shard in {shard for _, shard in places}}
     rows = torch.from_numpy(np.stack([files[shard][row] for row, shard in places]))
-    return rows / LEVELS if rows.dtype == torch.uint8 else rows.float()
+    if field == "tokens":  # so large that widening them here would hold up a GPU
+        return rows
+    return rows / LEVELS if field == "pseudo" else rows.float()
 
 
 class WithStored(Dataset[Batch]):

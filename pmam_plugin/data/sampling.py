@@ -1,10 +1,30 @@
-"""Which clips go into which step."""
+"""Which clips go into which step, and loading them."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from pmam_plugin.data.batch import Batch
+
+
+def loader(
+    clips: Dataset[Batch], batches: Sequence[Sequence[int]], workers: int, device: torch.device
+) -> DataLoader[Batch]:
+    # Workers that are not forked import torch one after another, in every epoch.
+    start = "fork" if workers and sys.platform == "linux" else None
+    return DataLoader(
+        clips,
+        None,
+        sampler=batches,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        multiprocessing_context=start,
+    )
 
 
 @dataclass(frozen=True)

@@ -59,10 +59,15 @@ class BaselineCnn(nn.Module):
     def convolution(self, inputs: int, outputs: int, frames: int) -> nn.Module:
         return nn.Conv2d(inputs, outputs, 3, padding=1)
 
-    @compilable
     def forward(self, mel: Tensor) -> Tensor:
+        # Not a subclass's convolutions: compiled by torch 2.11, the dynamic filter passes on no gradient.
+        return self._compilable_frames(mel) if type(self) is BaselineCnn else self._frames(mel)
+
+    def _frames(self, mel: Tensor) -> Tensor:
         maps = mel[:, None].to(memory_format=torch.channels_last)
         return self.layers(maps).permute(0, 2, 3, 1).flatten(2)
+
+    _compilable_frames = compilable(_frames)
 
 
 class FfdCnn(BaselineCnn):

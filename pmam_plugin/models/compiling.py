@@ -11,7 +11,8 @@ import torch
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-OPTIONS: dict[str, Any] = {"shape_padding": False}  # padding copies cost more than they save, and take long to choose
+# Padding's copies cost more than they save. An online softmax does not fit the tagging branch, and warns of that.
+OPTIONS: dict[str, Any] = {"shape_padding": False, "online_softmax": False}
 _compiling = ContextVar("compiling", default=False)
 
 
@@ -31,8 +32,9 @@ def compiling() -> Iterator[None]:
     """Inside, `compilable` functions run compiled."""
     before = _compiling.set(True)
     try:
-        # Each phase, role and batch size has a version of its own, which is more than torch expects.
-        with torch._dynamo.config.patch(recompile_limit=64):
+        # Each phase, role and batch size has a version of its own, which is more than torch expects. And a block is
+        # too small to be worth splitting for DDP.
+        with torch._dynamo.config.patch(recompile_limit=64, optimize_ddp=False):
             yield
     finally:
         _compiling.reset(before)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.cache import CachedAudio, cached_audio, default_cache_dir
@@ -18,6 +18,7 @@ from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.corpus import Corpus, Recording
 from pmam_plugin.data.embeddings import StoredEmbeddings
 from pmam_plugin.data.frames import FrameGrid
+from pmam_plugin.data.sampling import loader
 from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.data.summary import describe_copies
 from pmam_plugin.errors import InputError
@@ -90,14 +91,7 @@ class LoadedCorpus:
         """This process's share of those clips, in order and on its device."""
         own, size = self.cluster.share_of(positions), self.cluster.inference_batch
         groups = [own[start : start + size] for start in range(0, len(own), size)]
-        loader = DataLoader(
-            clips,
-            batch_size=None,
-            sampler=groups,
-            num_workers=self.cluster.workers,
-            pin_memory=self.cluster.device.type == "cuda",
-        )
-        for batch in self.cluster.progress(loader, label):
+        for batch in self.cluster.progress(loader(clips, groups, self.cluster.workers, self.cluster.device), label):
             yield batch.to(self.cluster.device)
 
     def store(

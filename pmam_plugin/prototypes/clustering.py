@@ -92,15 +92,14 @@ class GaussianMixture(nn.Module):
         count, width = self.means.shape
         centre = self.log_priors.exp() @ self.means  # taken off first, so that little cancels below
         offsets = ((centre - self.means)[:, None] @ self.whiteners)[:, 0]
-        frames, distances = frames - centre, frames.new_zeros(len(frames), count)
-        at_a_time = CPU_ROWS if frames.is_cpu else GPU_ROWS
+        chunks = (frames - centre).split(CPU_ROWS if frames.is_cpu else GPU_ROWS)
+        distances = frames.new_zeros(len(frames), count)
         for start in range(0, width, COLUMNS):
             stop = start + COLUMNS
             side_by_side = self.whiteners[:, :stop, start:stop].transpose(0, 1).flatten(1)
             offset = offsets[:, start:stop].flatten()
-            for rows, sums in zip(frames.split(at_a_time), distances.split(at_a_time), strict=True):
-                whitened = torch.addmm(offset, rows[:, :stop], side_by_side).unflatten(1, (count, -1))
-                sums += torch.linalg.vector_norm(whitened, dim=2).square()
+            whitened = (torch.addmm(offset, rows[:, :stop], side_by_side).unflatten(1, (count, -1)) for rows in chunks)
+            distances += torch.cat([torch.linalg.vector_norm(rows, dim=2) for rows in whitened]).square()
         return distances
 
     def _maximise(self, frames: Tensor, posterior: Tensor, ridge: float) -> None:

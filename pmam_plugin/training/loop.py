@@ -4,7 +4,6 @@ import logging
 import signal
 import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from pmam_plugin.files import replacing
 from pmam_plugin.hardware import runs_triton
-from pmam_plugin.models.compiling import compiling
 from pmam_plugin.training.cluster import Cluster
 from pmam_plugin.training.phase import Phase
 from pmam_plugin.training.replay import Replay
@@ -66,9 +64,8 @@ class _WholeOrNothing(TorchCheckpointIO):
 
 
 def _compiles(phase: Phase, cluster: Cluster) -> bool:
-    if cluster.settings.compile is not None:
-        return cluster.settings.compile
-    return runs_triton(cluster.device) and phase.settings.epochs * phase.steps_per_epoch >= STEPS_WORTH_COMPILING
+    wanted, long = cluster.settings.compile, phase.settings.epochs * phase.steps_per_epoch >= STEPS_WORTH_COMPILING
+    return runs_triton(cluster.device) and (long if wanted is None else wanted)
 
 
 def fit(
@@ -82,12 +79,13 @@ def fit(
 ) -> None:
     """With a `folder`, training continues from the checkpoint there."""
     phase.accumulate, phase.workers = cluster.settings.accumulate, cluster.workers
+    phase.compiles = _compiles(phase, cluster)
     if cluster.settings.cuda_graph and cluster.device.type == "cuda" and cluster.world == 1:
         phase.replay = Replay(phase.backpropagate)
     checkpoint = folder / CHECKPOINT if folder else None
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    with warnings.catch_warnings(), compiling() if _compiles(phase, cluster) else nullcontext():
+    with warnings.catch_warnings():
         # Lightning's advice on workers, idle GPUs and frozen modules concerns choices that are made on purpose.
         warnings.filterwarnings("ignore", module="lightning")
         trainer = Trainer(

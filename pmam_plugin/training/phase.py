@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import lightning
@@ -12,9 +13,10 @@ from torch.utils.data import DataLoader, Dataset
 
 from pmam_plugin.config.settings import PhaseSettings
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.sampling import BatchPlan
+from pmam_plugin.data.sampling import BatchPlan, loader
 from pmam_plugin.errors import TrainingError
 from pmam_plugin.hardware import full_precision
+from pmam_plugin.models.compiling import compiling
 from pmam_plugin.training.replay import Inputs, Replay
 from pmam_plugin.training.schedules import rate_factor
 
@@ -45,7 +47,7 @@ class Phase(lightning.LightningModule):
         super().__init__()
         self.settings, self.clips, self.plan = settings, clips, plan
         self.steps_per_epoch = settings.steps_per_epoch or plan.steps_per_epoch()
-        self.accumulate, self.workers = 1, 0
+        self.accumulate, self.workers, self.compiles = 1, 0, False
         self.automatic_optimization = False
         self.replay: Replay | None = None
         self.unread: list[dict[str, Tensor]] = []
@@ -78,13 +80,7 @@ class Phase(lightning.LightningModule):
 
     def train_dataloader(self) -> DataLoader[Batch]:
         steps = range(self.global_step, self.global_step + self.steps_per_epoch)
-        return DataLoader(
-            self.clips,
-            batch_size=None,
-            sampler=self.plan.batches(steps),
-            num_workers=self.workers,
-            pin_memory=self.device.type == "cuda",
-        )
+        return loader(self.clips, self.plan.batches(steps), self.workers, self.device)
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         if device.type != "cuda":
@@ -119,10 +115,11 @@ class Phase(lightning.LightningModule):
         audio = inputs[0].audio
         size = -(-len(audio) // self.accumulate)
         totals: dict[str, Tensor] = {}
-        for terms in self.losses(inputs, [slice(row, row + size) for row in range(0, len(audio), size)]):
-            with full_precision(audio):
-                self.manual_backward(terms["loss"])
-            totals = {name: totals.get(name, 0) + value.detach() for name, value in terms.items()}
+        with compiling() if self.compiles else nullcontext():
+            for terms in self.losses(inputs, [slice(row, row + size) for row in range(0, len(audio), size)]):
+                with full_precision(audio):
+                    self.manual_backward(terms["loss"])
+                totals = {name: totals.get(name, 0) + value.detach() for name, value in terms.items()}
         return totals
 
     def on_train_end(self) -> None:
