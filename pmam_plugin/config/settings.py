@@ -175,7 +175,7 @@ class RuntimeSettings(Settings):
     cpu_processes: PositiveInt = 1
     nodes: PositiveInt = 1
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    compile: bool | None = None  # torch.compile in training; None takes it for long phases on a GPU
+    compile: bool | None = None  # torch.compile for training on a GPU; None takes it for long phases
     cuda_graph: bool = True  # on one GPU, record a step's kernels once and replay them
     accumulate: PositiveInt = 1  # splits each step's batch into this many parts, to save memory
     workers: NonNegativeInt | None = None  # None takes 4 on a GPU and 0 on the CPU

@@ -42,7 +42,8 @@ class PmamTrunk(Trunk):
             features = patches = batch.embeddings
         elif batch.tokens is not None:
             assert isinstance(self.backbone, BlockStack)
-            features, patches = self.backbone.resume(batch.tokens, self.backbone.frozen_blocks(adapted_blocks), mel)
+            frozen = self.backbone.frozen_blocks(adapted_blocks)
+            features, patches = self.backbone.resume(batch.tokens.float(), frozen, mel)
         else:
             features, patches = self.backbone.frames_and_tagging_input(mel)
         latent = self.encoder(mel, features, window_step)
