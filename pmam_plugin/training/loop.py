@@ -88,6 +88,7 @@ def fit(
     with warnings.catch_warnings():
         # Lightning's advice on workers, idle GPUs and frozen modules concerns choices that are made on purpose.
         warnings.filterwarnings("ignore", module="lightning")
+        warnings.filterwarnings("ignore", "TensorFloat32")  # and so does the compiler's on what stays in fp32
         trainer = Trainer(
             **cluster.hardware,
             strategy=DDPStrategy(find_unused_parameters=True) if cluster.world > 1 else "auto",
