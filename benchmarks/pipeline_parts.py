@@ -48,13 +48,15 @@ def gmm(_: Path) -> Figures:
     on_device = frames.to(choose_device())
     ours = GaussianMixture(30, 768, max_iterations=2).to(on_device.device)
     ridge = (ours.RIDGE + 1e-5) * frames.var(0).mean().item()
-    theirs = SklearnMixture(30, max_iter=2, tol=0, reg_covar=ridge, random_state=0)
+    with torch.random.fork_rng([]):
+        seed = int(torch.randint(2**31, ()))  # the one that ours will draw, so that both start alike
+    theirs = SklearnMixture(30, max_iter=2, tol=0, reg_covar=ridge, random_state=seed)
     with warnings.catch_warnings(action="ignore"):  # two iterations do not converge
         return {
             "gmm_fit": fastest(lambda: ours.fit(on_device), 1, warm=False),
             "gmm_fit_sklearn": fastest(lambda: theirs.fit(frames.numpy()), 1, warm=False),
-            "gmm_label": fastest(lambda: ours.posterior(on_device), 1, warm=False),
-            "gmm_label_sklearn": fastest(lambda: theirs.predict_proba(frames.numpy()), 1, warm=False),
+            "gmm_label": fastest(lambda: ours.posterior(on_device), 2),
+            "gmm_label_sklearn": fastest(lambda: theirs.predict_proba(frames.numpy()), 2),
             "gmm_log_likelihood": ours.log_joint(on_device[:4000]).logsumexp(1).mean().item(),
             "gmm_log_likelihood_sklearn": float(theirs.score(frames[:4000].numpy())),
         }

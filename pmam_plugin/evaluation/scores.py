@@ -79,12 +79,11 @@ class Scores:
 
     def events(self, thresholds: float | Mapping[str, float]) -> list[Event]:
         """The stretches where a class's score is above its threshold."""
-        events = []
-        for name in self.classes:
-            threshold = thresholds[name] if isinstance(thresholds, Mapping) else thresholds
-            edges = np.flatnonzero(np.diff(self.track(name).values > threshold, prepend=False, append=False))
-            events += [Event(onset, offset, name) for onset, offset in self.boundaries[edges].reshape(-1, 2).tolist()]
-        return sorted(events)
+        by_class = [thresholds[name] for name in self.classes] if isinstance(thresholds, Mapping) else thresholds
+        active = self.values > np.asarray(by_class, self.values.dtype)
+        columns, edges = np.nonzero(np.diff(active.T, prepend=False, append=False))
+        spans = zip(self.boundaries[edges].reshape(-1, 2).tolist(), columns[::2], strict=True)
+        return sorted(Event(onset, offset, self.classes[column]) for (onset, offset), column in spans)
 
     def table(self, classes: Sequence[str] | None = None) -> pd.DataFrame:
         """The data frame that sed_scores_eval takes."""

@@ -14,7 +14,7 @@ from pmam_plugin.config.settings import PrototypeSettings
 from pmam_plugin.errors import InputError, TrainingError
 from pmam_plugin.registry import Registry
 
-CPU_ROWS, GPU_ROWS, COLUMNS = 1024, 32_768, 64  # handled at a time, which bounds the temporaries
+CPU_ROWS, GPU_ROWS, COLUMNS = 1024, 32_768, 32  # handled at a time, which bounds the temporaries
 
 
 class KMeans(nn.Module):
