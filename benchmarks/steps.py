@@ -89,8 +89,7 @@ class Bench:
         return self._time(MeanTeacher(model, self.config.finetune, "full", self.clips, self.plan))
 
     def inference(self) -> float:
-        scorer = Scorer(add_heads(self.trunk, CLASSES).eval(), self.config.decode)
-        detector = Detector([scorer])
+        detector = Detector([Scorer(add_heads(self.trunk, CLASSES).eval(), self.config.decode)])
         return fastest(lambda: self.data.score(detector, "strong"), self.repeats) / len(self.clips)
 
     def _time(self, phase: Phase) -> float:

@@ -169,7 +169,7 @@ class PostprocessorSettings(Settings):
 
 
 class RuntimeSettings(Settings):
-    """How to run. Only `precision` and the number of devices change the result."""
+    """How to run. Only `precision`, the devices and `compile`, which draws other dropout masks, change the result."""
 
     gpus: NonNegativeInt | None = None  # on each node; 0 is the CPU, and None takes one GPU if there is one
     cpu_processes: PositiveInt = 1

@@ -36,6 +36,7 @@ def attend(qkv: Tensor, heads: int, relative: Relative | None = None, valid: Ten
 
 
 def _runs_kernels(qkv: Tensor) -> bool:
+    """The compiler cannot trace the check, and is used only where it has passed."""
     return qkv.is_cuda and (torch.compiler.is_compiling() or runs_triton(qkv.device))
 
 
@@ -45,9 +46,8 @@ def _tiled(qkv: Tensor, relative: Relative, valid: Tensor | None) -> Tensor:
     query, key, value = qkv.unbind(2)
     queries = [(query + bias[:, 0]) * query.shape[-1] ** -0.5 for bias in relative[:2]]
     valid = qkv.new_ones(qkv.shape[:2], dtype=torch.bool) if valid is None else valid
-    return tiled_attention(torch.stack([*queries, key, value], 2), relative.positions.contiguous(), valid.contiguous())[
-        0
-    ]
+    parts = torch.stack([*queries, key, value], 2)
+    return tiled_attention(parts, relative.positions.contiguous(), valid.contiguous())[0]
 
 
 def _fused(qkv: Tensor, relative: Relative | None, valid: Tensor | None) -> Tensor:
