@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pmam_plugin import pipeline
 from pmam_plugin.config import load_config
-from pmam_plugin.data.corpus import load_corpus
+from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.files import RESULTS, replacing
 
 METHODS = ("median", "sebb")

@@ -15,7 +15,7 @@ from timing import fastest
 
 from pmam_plugin import pipeline, prediction
 from pmam_plugin.config import load_config
-from pmam_plugin.data.labels import Event
+from pmam_plugin.corpus.labels import Event
 from pmam_plugin.demo import make_corpus
 from pmam_plugin.evaluation.library import sed_scores_eval
 from pmam_plugin.evaluation.metrics import psds
@@ -25,9 +25,9 @@ from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.evaluation.tuning import tune_filters, tune_thresholds
 from pmam_plugin.hardware import choose_device, reuse_freed_memory
-from pmam_plugin.inference import Detector, Scorer
-from pmam_plugin.inference.streams import Postprocessing
 from pmam_plugin.models.building import add_heads, build_trunk
+from pmam_plugin.prediction import Detector, Scorer
+from pmam_plugin.prediction.streams import Postprocessing
 from pmam_plugin.prototypes.clustering import GaussianMixture
 from pmam_plugin.training.augment import Augmenter
 

@@ -11,20 +11,20 @@ from lightning.pytorch import Callback
 from timing import fastest, now, passt_file
 
 from pmam_plugin.config import Config, load_config
+from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.data.clip_arrays import WithStored
-from pmam_plugin.data.corpus import load_corpus
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.demo import make_corpus
-from pmam_plugin.inference import Detector, Scorer
 from pmam_plugin.models.building import add_heads, build_trunk
-from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.pretraining import frozen_blocks_once
-from pmam_plugin.training.cluster import Cluster
+from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher
 from pmam_plugin.training.phase import STEPS_UNREAD, Phase
+from pmam_plugin.training.processes import Cluster
 
 GPU = torch.cuda.is_available()
 CLASSES = [f"class {number}" for number in range(10)]

@@ -10,7 +10,7 @@ import scipy.signal
 
 from pmam_plugin import pipeline
 from pmam_plugin.config import load_config
-from pmam_plugin.data.mixing import write_corpus
+from pmam_plugin.corpus.soundscapes import write_corpus
 from pmam_plugin.files import replacing, require_empty
 
 log = logging.getLogger(__name__)

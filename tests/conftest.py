@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -9,12 +10,12 @@ import torch
 import yaml
 
 from pmam_plugin import Detector, cli, pipeline
+from pmam_plugin.audio.cache import cached_audio
+from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config import load_config
+from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.cache import cached_audio
 from pmam_plugin.data.clips import Clips
-from pmam_plugin.data.corpus import load_corpus
-from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.demo import make_corpus
 from pmam_plugin.models.building import add_heads, build_trunk
 
@@ -116,6 +117,7 @@ def seeded():
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PMAM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)  # for the scripts that tests start
         yield
 
 

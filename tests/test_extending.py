@@ -29,7 +29,7 @@ def installed_toy(tmp_path_factory):
 def test_a_backbone_from_an_entry_point_trains_and_reloads_in_another_process(installed_toy, data_file, tmp_path):
     pipeline.run(quick_config("model.backbone.name=toy", "pretrain.iterations=1"), data_file, tmp_path)
     program = (
-        "import sys; from pmam_plugin.inference import Detector; print(Detector.load(sys.argv[1]).members[0].model)"
+        "import sys; from pmam_plugin.prediction import Detector; print(Detector.load(sys.argv[1]).members[0].model)"
     )
     environment = os.environ | {"PYTHONPATH": str(installed_toy)}
     assert "Toy(" in subprocess.check_output([sys.executable, "-c", program, tmp_path], env=environment, text=True)

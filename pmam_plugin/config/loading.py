@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from pmam_plugin.config.model import CrnnSettings
-from pmam_plugin.config.settings import Config
+from pmam_plugin.config.run_settings import Config
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.files import read_text
 

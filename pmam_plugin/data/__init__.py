@@ -1,1 +1,1 @@
-"""Audio, label tables, the corpus that they make up, and batches drawn from it."""
+"""What a trainer draws: clips, mixtures and batches."""

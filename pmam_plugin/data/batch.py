@@ -20,6 +20,7 @@ class Batch(NamedTuple):
     pseudo: Tensor | None = None  # [B,T,K]
     embeddings: Tensor | None = None  # [B,S,D], a backbone's stored output
     tokens: Tensor | None = None  # [B,P,D], the stored output of its frozen blocks
+    judged: Tensor | None = None  # [B,T,C], 1 where `strong` is known and 0 where not; None if it is known everywhere
 
     @classmethod
     def joined(cls, batches: Sequence["Batch"]) -> "Batch":
@@ -27,7 +28,7 @@ class Batch(NamedTuple):
 
     def map_sequences(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """Apply one change to everything but the audio and `valid` that runs along time."""
-        fields = {name: getattr(self, name) for name in ("strong", "pseudo", "embeddings")}
+        fields = {name: getattr(self, name) for name in ("strong", "pseudo", "embeddings", "judged")}
         return self._replace(**{name: change(field) for name, field in fields.items() if field is not None})
 
     def rows(self, rows: slice) -> "Batch":

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from pmam_plugin.audio.cache import CachedAudio
+from pmam_plugin.audio.frames import FrameGrid
+from pmam_plugin.corpus.data_file import TRAINING_SPLITS
+from pmam_plugin.corpus.reading import SPARE_TAIL, Corpus, Recording
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.cache import CachedAudio
 from pmam_plugin.data.clip_arrays import read_rows
-from pmam_plugin.data.corpus import SPARE_TAIL, Corpus, Recording
-from pmam_plugin.data.embeddings import StoredEmbeddings
-from pmam_plugin.data.frames import FrameGrid
-from pmam_plugin.data.sources import TRAINING_SPLITS
+from pmam_plugin.data.hdf5 import StoredEmbeddings
 
 
 class Clip(NamedTuple):

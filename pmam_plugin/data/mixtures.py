@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from pmam_plugin.config.settings import MixtureSettings
+from pmam_plugin.config.run_settings import MixtureSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import read_rows
 from pmam_plugin.data.clips import Clips

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pmam_plugin.data import maestro
-from pmam_plugin.data.labels import Event, merge_overlaps
+from pmam_plugin.corpus import maestro
+from pmam_plugin.corpus.labels import Event, merge_overlaps
 from pmam_plugin.evaluation.library import sed_scores_eval
 from pmam_plugin.evaluation.metrics import Metrics
 from pmam_plugin.evaluation.postprocess import segments

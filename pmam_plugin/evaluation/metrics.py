@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmam_plugin.data.labels import Event, merge_overlaps
+from pmam_plugin.corpus.labels import Event, merge_overlaps
 from pmam_plugin.evaluation.library import sed_scores_eval
 from pmam_plugin.evaluation.psds import PSDS1, PSDS2, Psds, Scenario, Timeline
 from pmam_plugin.evaluation.reference import Reference

@@ -4,9 +4,17 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pmam_plugin.data.corpus import Split
-from pmam_plugin.data.labels import ClassNames, Event, ids_of, merge_overlaps, read_durations, read_strong, write_strong
-from pmam_plugin.data.tables import write_table
+from pmam_plugin.corpus.labels import (
+    ClassNames,
+    Event,
+    ids_of,
+    merge_overlaps,
+    read_durations,
+    read_strong,
+    write_strong,
+)
+from pmam_plugin.corpus.reading import Split
+from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.files import fingerprint
 

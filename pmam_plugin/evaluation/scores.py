@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmam_plugin.data.audio import find_files
-from pmam_plugin.data.labels import Event
-from pmam_plugin.data.tables import as_text, from_text
+from pmam_plugin.audio.decoding import find_files
+from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.tables import as_text, from_text
 from pmam_plugin.errors import InputError
 
 TIME_DECIMALS = 6  # sed_scores_eval's

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from pmam_plugin.config.settings import PostprocessorSettings
+from pmam_plugin.config.decoding_settings import PostprocessorSettings
 from pmam_plugin.evaluation.library import sed_scores_eval
 from pmam_plugin.evaluation.metrics import COLLARS, timeline_of
 from pmam_plugin.evaluation.postprocess import POSTPROCESSORS, Filter

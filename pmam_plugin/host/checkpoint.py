@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 from typing import Any
 
+from pmam_plugin.config.decoding_settings import DecodeSettings
 from pmam_plugin.config.model import BackboneSettings, CnnSettings, CrnnSettings
-from pmam_plugin.config.settings import DecodeSettings
-from pmam_plugin.data import maestro
+from pmam_plugin.corpus import maestro
 from pmam_plugin.errors import InputError
 from pmam_plugin.host.export import stock_detector
-from pmam_plugin.inference import Detector, Scorer
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.models.checkpoints import read_checkpoint
+from pmam_plugin.prediction import Detector, Scorer
 
 DESED_CLASSES = (
     "Alarm_bell_ringing", "Blender", "Cat", "Dishes", "Dog", "Electric_shaver_toothbrush", "Frying", "Running_water",

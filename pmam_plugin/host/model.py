@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from pmam_plugin.config.settings import DecodeSettings
+from pmam_plugin.config.decoding_settings import DecodeSettings
 from pmam_plugin.hardware import autocast, choose_precision
-from pmam_plugin.inference.scorer import decode
 from pmam_plugin.models.network import Detection
 from pmam_plugin.models.pmam import Pmam
 from pmam_plugin.models.pooling import linear_softmax
+from pmam_plugin.prediction.scorer import decode
 
 
 class StockMel(nn.Module):

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from pmam_plugin import pipeline
+from pmam_plugin.audio.cache import default_cache_dir
 from pmam_plugin.config import Config, load_config
-from pmam_plugin.data.cache import default_cache_dir
-from pmam_plugin.data.corpus import load_corpus
-from pmam_plugin.data.sources import SPLITS, DataFile
+from pmam_plugin.corpus.data_file import SPLITS, DataFile
+from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.errors import InputError, some_of
-from pmam_plugin.host.audio import ConvertedAudio
+from pmam_plugin.host.datasets import ConvertedAudio
 from pmam_plugin.host.model import StockModel
 from pmam_plugin.host.trainer import pmam_trainer
 from pmam_plugin.models.checkpoints import read_checkpoint

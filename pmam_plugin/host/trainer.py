@@ -10,7 +10,7 @@ from pmam_plugin.config import Config
 from pmam_plugin.files import replacing
 from pmam_plugin.host.export import stock_detector
 from pmam_plugin.host.model import StockMel
-from pmam_plugin.inference import Scorer
+from pmam_plugin.prediction import Scorer
 from pmam_plugin.training.mean_teacher import choose_trainable
 from pmam_plugin.training.phase import adamw
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from pmam_plugin.config.model import CnnSettings
 from pmam_plugin.errors import InputError
-from pmam_plugin.models.compiling import compilable
-from pmam_plugin.models.dropout import Dropout
+from pmam_plugin.kernels.compiling import compilable
+from pmam_plugin.kernels.dropout import Dropout
 from pmam_plugin.models.ffd import DynamicFilter
 from pmam_plugin.registry import Registry
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from pmam_plugin.config.model import ContextSettings
-from pmam_plugin.models.attention import Relative, attend
-from pmam_plugin.models.compiling import compilable
+from pmam_plugin.kernels.attention import Relative, attend
+from pmam_plugin.kernels.compiling import compilable
 from pmam_plugin.registry import Registry
 
 

@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.model import CrnnSettings
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.frames import FrameGrid
+from pmam_plugin.kernels.dropout import Dropout
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.cnn import CNNS
-from pmam_plugin.models.dropout import Dropout
 from pmam_plugin.models.front_ends import BaselineMel, FrontEnd
 from pmam_plugin.models.gru import BidirectionalGru
 from pmam_plugin.models.network import Detection, Network, Output, Trunk, fit_length

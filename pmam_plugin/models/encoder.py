@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from pmam_plugin.audio.frames import FrameGrid, window_starts
 from pmam_plugin.config.model import PmamSettings
-from pmam_plugin.data.frames import FrameGrid, window_starts
 from pmam_plugin.errors import InputError
+from pmam_plugin.kernels.compiling import compilable
+from pmam_plugin.kernels.dropout import Dropout
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.cnn import CNNS
-from pmam_plugin.models.compiling import compilable
-from pmam_plugin.models.dropout import Dropout
 from pmam_plugin.models.pooling import AttentionPooling, resample_time
 from pmam_plugin.models.position_norm import PositionNorm
 

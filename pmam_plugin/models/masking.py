@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.settings import MaskSettings
-from pmam_plugin.data.frames import FrameGrid
 
 
 class BlockMask(nn.Module):

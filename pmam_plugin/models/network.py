@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.model import CrnnSettings, PmamSettings
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.frames import FrameGrid
 from pmam_plugin.hardware import full_precision
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.front_ends import FrontEnd

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
-from pmam_plugin.models.compiling import compilable
+from pmam_plugin.kernels.compiling import compilable
 
 
 def resample_time(frames: Tensor, length: int) -> Tensor:

@@ -8,22 +8,22 @@ from pathlib import Path
 from torch.utils.data import Dataset
 
 from pmam_plugin.config import Config
+from pmam_plugin.corpus.data_file import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.relabelling import SelfLabelled, Tagged, Weakified
 from pmam_plugin.data.sampling import BatchPlan
-from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.files import fingerprint
-from pmam_plugin.inference import Detector, Scorer
 from pmam_plugin.models.building import add_heads
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
-from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.pretraining import TRUNK
 from pmam_plugin.pipeline.scoring import MODEL, VALIDATION_SPLITS, validation_score, validation_splits
 from pmam_plugin.pipeline.self_training import pseudo_strong_labels
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
 from pmam_plugin.pipeline.two_stage import pseudo_weak_labels, read_tags, tagging_score
+from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.mean_teacher import MeanTeacher, PhaseName
 from pmam_plugin.training.selection import KeepBest

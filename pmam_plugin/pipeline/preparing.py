@@ -7,14 +7,14 @@ from pathlib import Path
 from torch.utils.data import Dataset
 
 from pmam_plugin.config import Config
+from pmam_plugin.corpus.data_file import TRAINING_SPLITS
+from pmam_plugin.corpus.reading import Corpus
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.corpus import Corpus
 from pmam_plugin.data.mixtures import WithMixtures
-from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones.vit import BlockStack
 from pmam_plugin.models.storage import load_trunk
-from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.pretraining import TRUNK
 from pmam_plugin.pipeline.scoring import validation_splits
 from pmam_plugin.pipeline.stages import RunFolder, Stage

@@ -16,17 +16,17 @@ from torch.utils.tensorboard import SummaryWriter
 
 from pmam_plugin.config import Config
 from pmam_plugin.config.settings import PretrainSettings
+from pmam_plugin.corpus.data_file import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import WithStored
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sampling import BatchPlan
-from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.files import fingerprint
 from pmam_plugin.hardware import autocast, full_precision
 from pmam_plugin.models.backbones.vit import BlockStack
 from pmam_plugin.models.pmam import PmamTrunk
 from pmam_plugin.models.storage import load_trunk, save_model, save_weights
-from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
 from pmam_plugin.prototypes.clustering import Prototypes
 from pmam_plugin.prototypes.diagnosis import count_alive

@@ -6,14 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pmam_plugin.corpus.data_file import TRAINING_SPLITS
+from pmam_plugin.corpus.labels import Event
 from pmam_plugin.data.clips import Clips
-from pmam_plugin.data.labels import Event
-from pmam_plugin.data.sources import TRAINING_SPLITS
 from pmam_plugin.evaluation.reference import hard_events
 from pmam_plugin.evaluation.scores import Scores
-from pmam_plugin.inference import Detector
-from pmam_plugin.inference.windows import Window
-from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.pretraining import (
     PROTOTYPES,
     Pretraining,
@@ -23,6 +21,8 @@ from pmam_plugin.pipeline.pretraining import (
     pseudo_labels,
 )
 from pmam_plugin.pipeline.stages import Facts, Stage
+from pmam_plugin.prediction import Detector
+from pmam_plugin.prediction.windows import Window
 from pmam_plugin.prototypes.clustering import Prototypes
 from pmam_plugin.prototypes.diagnosis import point_biserial
 from pmam_plugin.report import figures

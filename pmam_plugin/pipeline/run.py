@@ -8,14 +8,13 @@ from pathlib import Path
 import yaml
 
 from pmam_plugin.config import Config
-from pmam_plugin.data.corpus import Corpus, load_corpus
-from pmam_plugin.data.sources import TRAINING_SPLITS
-from pmam_plugin.data.summary import describe
+from pmam_plugin.corpus.data_file import TRAINING_SPLITS
+from pmam_plugin.corpus.reading import Corpus, load_corpus
+from pmam_plugin.corpus.summary import describe
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Filter
 from pmam_plugin.evaluation.tuning import candidate_filters
 from pmam_plugin.files import content_fingerprint, write_text
-from pmam_plugin.inference import Detector, Scorer
 from pmam_plugin.models.building import build_trunk
 from pmam_plugin.models.storage import DESCRIPTION, load_model, load_trunk, save_model
 from pmam_plugin.pipeline.finetuning import Finetuning
@@ -24,9 +23,10 @@ from pmam_plugin.pipeline.pretraining import TRUNK, Pretraining
 from pmam_plugin.pipeline.reporting import REPORT, report
 from pmam_plugin.pipeline.scoring import MODEL, VALIDATION_SPLITS, finish_detector, validation_splits
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
+from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS
-from pmam_plugin.training.cluster import Cluster
 from pmam_plugin.training.losses import OBJECTIVES
+from pmam_plugin.training.processes import Cluster
 from pmam_plugin.version import __version__
 
 log = logging.getLogger(__name__)

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pmam_plugin.config import Config
-from pmam_plugin.data import maestro
-from pmam_plugin.data.corpus import load_corpus
+from pmam_plugin.corpus import maestro
+from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.files import content_fingerprint
-from pmam_plugin.inference.detector import Detector, model_folder
-from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.run import provenance
 from pmam_plugin.pipeline.scoring import TEST_SPLITS, finish_detector, score_splits, scored_outputs
 from pmam_plugin.pipeline.stages import Facts, RunFolder
-from pmam_plugin.training.cluster import Cluster
+from pmam_plugin.prediction.detector import Detector, model_folder
+from pmam_plugin.training.processes import Cluster
 
 
 def _test_splits(detector: Detector) -> tuple[str, ...]:

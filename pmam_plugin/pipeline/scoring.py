@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pmam_plugin.config import Config
-from pmam_plugin.data.corpus import Corpus
+from pmam_plugin.corpus.reading import Corpus
 from pmam_plugin.evaluation.challenge import stock_metrics
 from pmam_plugin.evaluation.long_form import long_form_metrics
 from pmam_plugin.evaluation.metrics import psds, score_metrics
@@ -13,11 +13,11 @@ from pmam_plugin.evaluation.postprocess import Filter
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores, write_score_folder
 from pmam_plugin.evaluation.tuning import tune_filters, tune_thresholds, untuned_filters
-from pmam_plugin.inference import Detector
-from pmam_plugin.inference.streams import Postprocessing, filter_recordings
 from pmam_plugin.models.macs import count_macs
-from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
+from pmam_plugin.prediction import Detector
+from pmam_plugin.prediction.streams import Postprocessing, filter_recordings
 
 MODEL, SCORES, REFERENCE = "model", "scores", "reference"
 VALIDATION_SPLITS = ("synth_val", "maestro_val")

@@ -7,7 +7,7 @@ from torch import Tensor
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.models.storage import load_model
-from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.scoring import MODEL
 from pmam_plugin.pipeline.stages import RunFolder, Stage
 

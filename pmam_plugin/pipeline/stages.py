@@ -25,8 +25,8 @@ from pmam_plugin.files import (
     write_text,
 )
 from pmam_plugin.pipeline.energy import EMISSIONS, collect_emissions, tracking_energy
-from pmam_plugin.training.cluster import Cluster
 from pmam_plugin.training.loop import CHECKPOINT
+from pmam_plugin.training.processes import Cluster
 
 log = logging.getLogger(__name__)
 

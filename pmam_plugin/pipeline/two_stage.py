@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import average_precision_score, precision_recall_curve
 
-from pmam_plugin.config.settings import DecodeSettings
+from pmam_plugin.config.decoding_settings import DecodeSettings
+from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.data.clips import Clips
-from pmam_plugin.data.tables import write_table
-from pmam_plugin.inference import Scorer
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model
-from pmam_plugin.pipeline.audio import LoadedCorpus
+from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.scoring import MODEL, validation_splits
 from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
+from pmam_plugin.prediction import Scorer
 
 WEAK_SED = DecodeSettings(temperature=1, clip_score="only")
 TAGS = "tags.npy"

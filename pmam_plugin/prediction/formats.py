@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pmam_plugin.data.audio import audio_header, stream_audio
-from pmam_plugin.data.labels import Event
-from pmam_plugin.data.tables import write_table
+from pmam_plugin.audio.decoding import audio_header, stream_audio
+from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.files import replacing
 
 RAVEN_COLUMNS = (

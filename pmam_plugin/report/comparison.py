@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pmam_plugin.data.tables import write_table
+from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import fingerprint, write_text
 from pmam_plugin.report import figures

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from pmam_plugin.data.labels import ClassNames
+from pmam_plugin.corpus.labels import ClassNames
 from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.evaluation.bootstrap import draw_resamples, resampled_psds1
 from pmam_plugin.evaluation.metrics import psds

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.settings import AugmentSettings
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.frames import FrameGrid
 
 
 class Augmenter:

@@ -16,9 +16,9 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from pmam_plugin.files import replacing
 from pmam_plugin.hardware import runs_triton
-from pmam_plugin.training.cluster import Cluster
+from pmam_plugin.kernels.cuda_graph import Replay
 from pmam_plugin.training.phase import Phase
-from pmam_plugin.training.replay import Replay
+from pmam_plugin.training.processes import Cluster
 
 CHECKPOINT = "last.ckpt"
 STEPS_WORTH_COMPILING = 3000

@@ -9,15 +9,15 @@ from pmam_plugin.config.settings import LoraSettings, PretrainSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.hardware import full_precision
+from pmam_plugin.kernels.compiling import compilable
+from pmam_plugin.kernels.cuda_graph import Inputs
 from pmam_plugin.models.backbones import Backbone
-from pmam_plugin.models.compiling import compilable
 from pmam_plugin.models.masking import BlockMask
 from pmam_plugin.models.pmam import PmamTrunk
 from pmam_plugin.models.pooling import linear_softmax
 from pmam_plugin.training.augment import Augmenter
 from pmam_plugin.training.losses import OBJECTIVES, cross_entropy, shares, similarity, squared_error, weighted_sum
 from pmam_plugin.training.phase import Phase, RateGroups
-from pmam_plugin.training.replay import Inputs
 
 
 def add_lora(backbone: Backbone, settings: LoraSettings | None) -> Callable[[], object]:

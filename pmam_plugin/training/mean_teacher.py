@@ -12,11 +12,11 @@ from pmam_plugin.config.settings import FinetuneSettings, HeadPhaseSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.hardware import full_precision
+from pmam_plugin.kernels.cuda_graph import Inputs
 from pmam_plugin.models.network import Network, Output
 from pmam_plugin.training.augment import Augmenter
 from pmam_plugin.training.losses import cross_entropy, shares, squared_error, weighted_sum
 from pmam_plugin.training.phase import Phase, RateGroups
-from pmam_plugin.training.replay import Inputs
 from pmam_plugin.training.schedules import consistency_weight
 
 PhaseName = Literal["head", "full"]

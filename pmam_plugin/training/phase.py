@@ -16,8 +16,8 @@ from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan, loader
 from pmam_plugin.errors import TrainingError
 from pmam_plugin.hardware import full_precision
-from pmam_plugin.models.compiling import compiling
-from pmam_plugin.training.replay import Inputs, Replay
+from pmam_plugin.kernels.compiling import compiling
+from pmam_plugin.kernels.cuda_graph import Inputs, Replay
 from pmam_plugin.training.schedules import rate_factor
 
 RateGroups = Iterable[tuple[Iterable[nn.Parameter], float]]

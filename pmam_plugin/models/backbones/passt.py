@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
+from pmam_plugin.kernels.compiling import compilable
 from pmam_plugin.models.backbones.vit import BlockStack
 from pmam_plugin.models.checkpoints import read_checkpoint
-from pmam_plugin.models.compiling import compilable
 from pmam_plugin.models.front_ends import PasstMel
 
 ARCHITECTURE = "passt_s_swa_p16_128_ap476"

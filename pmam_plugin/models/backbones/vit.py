@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from pmam_plugin.hardware import working_type
-from pmam_plugin.models.attention import attend
+from pmam_plugin.kernels.attention import attend
+from pmam_plugin.kernels.compiling import compilable
+from pmam_plugin.kernels.linear import linear
 from pmam_plugin.models.backbones.base import Backbone
-from pmam_plugin.models.compiling import compilable
-from pmam_plugin.models.linear import linear
 
 
 class Block(nn.Module):

@@ -1,0 +1,1 @@
+"""Finding audio files, decoding them, the cache of converted audio, and frame arithmetic."""

@@ -1,0 +1,84 @@
+"""Commands that detect events and score them."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pmam_plugin.console import metrics_table, text_table
+from pmam_plugin.errors import InputError
+
+
+def predict(
+    model: Annotated[Path, Argument(help="A run, or a model's folder.")],
+    audio: Annotated[list[Path], Argument(help="Files or folders.")],
+    out: Annotated[Path, Option(help="A new folder.")],
+    method: Annotated[str | None, Option(help="median or sebb; by default the one that validated best.")] = None,
+    plot: Annotated[bool, Option("--plot", help="Also draw each recording with its events.")] = False,
+    device: Annotated[str | None, Option(help="Such as cpu or cuda:1; by default a GPU, if there is one.")] = None,
+    precision: Annotated[str, Option(help="auto, fp32, bf16 or fp16.")] = "auto",
+) -> None:
+    """Detect events in recordings of any length: a DESED table, frame scores, and Audacity and Raven labels."""
+    from pmam_plugin import prediction
+    from pmam_plugin.prediction import Detector
+
+    formats = ["audacity", "raven", *(["plots"] if plot else [])]
+    faults = prediction.predict(Detector.load(model, device, precision), audio, out, method=method, formats=formats)
+    print(f"Events are in {out / 'events.tsv'}")
+    if faults:
+        raise InputError(f"{len(faults)} of the files could not be read. They are listed in {out / 'failed.tsv'}.")
+
+
+def compare(
+    runs: Annotated[list[Path], Argument(help="Runs, or the stock baseline's version_N or score folders.")],
+    out: Annotated[Path, Option(help="The page. A .csv and a .tex file go beside it.")],
+    reference: Annotated[Path | None, Option(help="Strong labels, if none of them is a run.")] = None,
+    durations: Annotated[Path | None, Option(help="Clip durations for --reference.")] = None,
+    dcase: Annotated[bool, Option("--dcase", help="Leave out clips without events, as the challenge does.")] = False,
+) -> None:
+    """Compare systems on the same test clips, with seeds grouped and intervals for the differences."""
+    from pmam_plugin.report import comparison
+
+    tables = comparison.compare(runs, out, reference, durations, dcase=dcase)
+    print(*(text_table(table) for table in tables if len(table) > 1), f"The page is {out}", sep="\n\n")
+
+
+def evaluate(
+    reference: Annotated[Path, Option(help="Strong labels.")],
+    scores: Annotated[Path | None, Option(help="A folder of CLIP.tsv score files.")] = None,
+    events: Annotated[Path | None, Option(help="A list of detected events.")] = None,
+    durations: Annotated[Path | None, Option(help="Clip durations; by default, where the scores end.")] = None,
+    allow_missing: Annotated[bool, Option("--allow-missing", help="Leave out clips that have no scores.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print every figure, as JSON.")] = False,
+) -> None:
+    """Score any system's frame scores or events against a reference."""
+    from pmam_plugin.evaluation.folders import evaluate_events, evaluate_scores
+
+    if scores and not events:
+        metrics = evaluate_scores(scores, reference, durations, allow_missing=allow_missing)
+    elif events and not scores:
+        metrics = evaluate_events(events, reference, durations)
+    else:
+        raise InputError("Give either --scores or --events.")
+    print(json.dumps(metrics, indent=2) if as_json else metrics_table({"": metrics}))
+
+
+def postprocess(
+    scores: Annotated[Path, Argument(help="A folder of raw CLIP.tsv score files.")],
+    out: Annotated[Path, Option(help="A new folder.")],
+    method: Annotated[str, Option(help="sebb, median or segments.")] = "sebb",
+    step_filter_length: Annotated[float | None, Option(help="sebb: seconds (0.48).")] = None,
+    merge_abs: Annotated[float | None, Option(help="sebb: close gaps within this difference (0.2).")] = None,
+    merge_rel: Annotated[float | None, Option(help="sebb: close gaps within this ratio.")] = None,
+    length: Annotated[float | None, Option(help="median (0.32) and segments (1): seconds.")] = None,
+) -> None:
+    """Turn frame scores into sound event bounding boxes, or smooth them."""
+    from pmam_plugin.evaluation.folders import postprocess_folder
+    from pmam_plugin.evaluation.postprocess import Filter
+
+    given = {"step_filter_length": step_filter_length, "merge_abs": merge_abs, "merge_rel": merge_rel, "length": length}
+    postprocess_folder(scores, out, Filter.checked(method, {k: v for k, v in given.items() if v is not None}))
+
+
+COMMANDS = (predict, compare, evaluate, postprocess)

@@ -1,0 +1,1 @@
+"""Every speed-up. The models compute the same without them."""

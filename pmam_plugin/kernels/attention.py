@@ -1,0 +1,173 @@
+"""Self-attention, with or without Transformer-XL's relative positions, by the fastest route that the hardware has."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pmam_plugin.hardware import runs_triton
+
+QUERY_CHUNK = 256  # position scores for all queries at once would take T x 2T for each head
+CACHED_SCORES = 3_100_000  # as many as stay in a CPU's cache
+
+
+class Relative(NamedTuple):
+    """score(i, j) = ((q_i + content_bias) . k_j + (q_i + position_bias) . positions_(i-j)) / sqrt(d)"""
+
+    content_bias: Tensor  # [H,1,d]
+    position_bias: Tensor  # [H,1,d]
+    positions: Tensor  # [H,2T,d], for distances from T-1 down to -T
+
+
+def attend(qkv: Tensor, heads: int, relative: Relative | None = None, valid: Tensor | None = None) -> Tensor:
+    """`qkv[B,T,3*H*d]` to `[B,T,H*d]`. With `relative`, keys that are not `valid[B,T]` get no attention."""
+    qkv = qkv.unflatten(2, (3, heads, -1))
+    relative = relative and Relative(*(part.to(qkv.dtype) for part in relative))
+    # Without AMX the fused CPU kernel runs at fp32 speed. With a bias to learn, it keeps all scores in memory.
+    if qkv.is_cpu and (relative or (qkv.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported())):
+        return _Piecewise.apply(qkv, valid, *(relative or ())).flatten(2)
+    if relative and qkv.itemsize == 2 and qkv.shape[-1] in (16, 32, 64) and _runs_kernels(qkv):
+        return _tiled(qkv, relative, valid).flatten(2)
+    return _fused(qkv, relative, valid).transpose(1, 2).flatten(2)
+
+
+def _runs_kernels(qkv: Tensor) -> bool:
+    """The compiler cannot trace the check, and is used only where it has passed."""
+    return qkv.is_cuda and (torch.compiler.is_compiling() or runs_triton(qkv.device))
+
+
+def _tiled(qkv: Tensor, relative: Relative, valid: Tensor | None) -> Tensor:
+    from pmam_plugin.kernels.triton_attention import tiled_attention
+
+    query, key, value = qkv.unbind(2)
+    queries = [(query + bias[:, 0]) * query.shape[-1] ** -0.5 for bias in relative[:2]]
+    valid = qkv.new_ones(qkv.shape[:2], dtype=torch.bool) if valid is None else valid
+    parts = torch.stack([*queries, key, value], 2)
+    return tiled_attention(parts, relative.positions.contiguous(), valid.contiguous())[0]
+
+
+def _fused(qkv: Tensor, relative: Relative | None, valid: Tensor | None) -> Tensor:
+    query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))  # so that the gradient is one copy
+    if relative is None:
+        return F.scaled_dot_product_attention(query, key, value)
+    length, attended = qkv.shape[1], []
+    for rows in _slices(length, QUERY_CHUNK):
+        by_position = (query[:, :, rows] + relative.position_bias) * query.shape[-1] ** -0.5
+        bias = _by_key(by_position @ relative.positions[:, _distances(rows, length)].mT, length)
+        if valid is not None:
+            bias = bias.masked_fill(~valid[:, None, None], -math.inf)
+        attended.append(
+            F.scaled_dot_product_attention(query[:, :, rows] + relative.content_bias, key, value, bias.contiguous())
+        )
+    return torch.cat(attended, 2)
+
+
+def _slices(total: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def _distances(rows: slice, length: int) -> slice:
+    """The positions that those queries can be from a key."""
+    return slice(length - rows.stop, 2 * length - rows.start)
+
+
+def _by_key(by_distance: Tensor, keys: int) -> Tensor:
+    """View `[...,Q,keys+Q]` as `[...,Q,keys]`, where each row starts one column before the row above."""
+    queries, columns = by_distance.shape[-2:]
+    skewed = by_distance.flatten(-2).narrow(-1, queries - 1, queries * (columns - 1))
+    return skewed.unflatten(-1, (queries, columns - 1))[..., :keys]
+
+
+class _Piece(NamedTuple):
+    """Some queries of some heads of one clip. The queries have their biases, and are scaled for powers of two."""
+
+    clip: int
+    heads: slice
+    rows: slice
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    weights: Tensor  # not yet divided by their sums
+    sums: Tensor
+    position_query: Tensor | None
+    positions: Tensor | None
+
+
+def _exponentials(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """With their sums. Subtracting the maximum first doubles the time, and only extreme scores need it."""
+    weights = scores.exp2()
+    sums = weights.sum(2, keepdim=True)
+    if not 1e-15 < sums.min() <= sums.max() < 1e15:
+        weights = scores.sub_(scores.amax(2, keepdim=True)).exp2_()
+        sums = weights.sum(2, keepdim=True)
+    return weights, sums
+
+
+def _pieces(qkv: Tensor, valid: Tensor | None, relative: Relative | None) -> Iterator[_Piece]:
+    clips, length, _, heads, size = qkv.shape
+    chunk, scale = min(QUERY_CHUNK, length) if relative else length, size**-0.5 / math.log(2)
+    for clip, group in itertools.product(range(clips), _slices(heads, max(CACHED_SCORES // (chunk * length), 1))):
+        queries, key, value = qkv[clip, :, :, group].permute(1, 2, 0, 3).contiguous()
+        for rows in _slices(length, chunk):
+            position_query = positions = None
+            if relative is None:
+                query = queries[:, rows] * scale
+                scores = query @ key.mT
+            else:
+                query, position_query = ((queries[:, rows] + bias[group]) * scale for bias in relative[:2])
+                positions = relative.positions[group, _distances(rows, length)].contiguous()
+                scores = torch.baddbmm(_by_key(position_query @ positions.mT, length), query, key.mT)
+            if valid is not None:
+                scores.masked_fill_(~valid[clip], -math.inf)
+            yield _Piece(clip, group, rows, query, key, value, *_exponentials(scores), position_query, positions)
+
+
+class _Piecewise(torch.autograd.Function):
+    """Keeps only its inputs for the backward pass, which works each piece's weights out again."""
+
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor, valid: Tensor | None, *relative: Tensor) -> Tensor:
+        attended = torch.empty_like(qkv[:, :, 0], memory_format=torch.contiguous_format)
+        with torch.autocast("cpu", enabled=False):
+            for piece in _pieces(qkv, valid, Relative(*relative) if relative else None):
+                attended[piece.clip, piece.rows, piece.heads] = (piece.weights @ piece.value / piece.sums).transpose(
+                    0, 1
+                )
+        ctx.save_for_backward(attended, qkv, valid, *relative)
+        return attended
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        attended, qkv, valid, *relative = ctx.saved_tensors
+        length, scale = qkv.shape[1], qkv.shape[-1] ** -0.5
+        # Chunks of queries add to the same keys' gradients, and those sums want fp32.
+        precise = torch.promote_types(qkv.dtype, torch.float32)
+        d_qkv = torch.zeros_like(qkv, dtype=precise if relative else None)
+        d_relative = [torch.zeros_like(part, dtype=d_qkv.dtype) for part in relative]
+        with torch.autocast("cpu", enabled=False):
+            for piece in _pieces(qkv, valid, Relative(*relative) if relative else None):
+                heads, rows = piece.heads, piece.rows
+                d_query, d_key, d_value = d_qkv[piece.clip, :, :, heads].permute(1, 2, 0, 3)
+                d_attended = gradients[0][piece.clip, rows, heads].transpose(0, 1).contiguous() / piece.sums
+                through_sums = (d_attended.to(precise) * attended[piece.clip, rows, heads].transpose(0, 1)).sum(
+                    2, keepdim=True
+                )
+                d_scores = torch.baddbmm(-through_sums.to(qkv.dtype), d_attended, piece.value.mT).mul_(piece.weights)
+                d_value += piece.weights.mT @ d_attended
+                d_key.add_(d_scores.mT @ piece.query, alpha=math.log(2))
+                by_content = d_scores @ piece.key * scale
+                d_query[:, rows] = by_content
+                if piece.position_query is not None and piece.positions is not None:
+                    by_distance = d_scores.new_zeros(*d_scores.shape[:2], piece.positions.shape[1])
+                    _by_key(by_distance, length).copy_(d_scores)
+                    by_position = by_distance @ piece.positions * scale
+                    d_query[:, rows] += by_position
+                    d_relative[0][heads] += by_content.sum(1, keepdim=True)
+                    d_relative[1][heads] += by_position.sum(1, keepdim=True)
+                    d_positions = d_relative[2][heads, _distances(rows, length)]
+                    d_positions.add_(by_distance.mT @ piece.position_query, alpha=math.log(2))
+        return d_qkv, None, *d_relative

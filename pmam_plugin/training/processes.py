@@ -1,0 +1,98 @@
+"""The processes that share a run: one, or one for each device on each node."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from lightning.fabric import Fabric
+from lightning.fabric.strategies import DDPStrategy
+from torch import Tensor
+from tqdm import tqdm
+
+from pmam_plugin.config.run_settings import RuntimeSettings
+from pmam_plugin.errors import InputError, PmamError
+from pmam_plugin.hardware import choose_precision, inference_batch, reuse_freed_memory
+
+Item = TypeVar("Item")
+PATIENCE = timedelta(hours=6)  # the others wait while the main process converts audio or fits prototypes
+
+
+class Cluster:
+    """With several devices, creating it starts the other processes, which run the same program."""
+
+    def __init__(self, settings: RuntimeSettings) -> None:
+        available = torch.cuda.device_count()
+        gpus = min(available, 1) if settings.gpus is None else settings.gpus
+        if gpus > available:
+            raise InputError(f"{gpus} GPUs were asked for, but this machine has {available}. For the CPU, ask for 0.")
+        self.settings = settings
+        self.hardware: dict[str, Any] = {
+            "accelerator": "cuda" if gpus else "cpu",
+            "devices": gpus or settings.cpu_processes,
+            "num_nodes": settings.nodes,
+        }
+        self.world: int = self.hardware["devices"] * settings.nodes
+        self.rank, self.device = 0, torch.device(self.hardware["accelerator"])
+        if self.world > 1:
+            self.fabric = Fabric(**self.hardware, strategy=DDPStrategy(timeout=PATIENCE))
+            self.fabric.launch()
+            self.rank, self.device = self.fabric.global_rank, self.fabric.device
+            if not self.is_main:
+                logging.getLogger("pmam_plugin").setLevel(logging.ERROR)
+        self.precision = choose_precision(settings.precision, self.device)
+        self.workers = (4 if gpus else 0) if settings.workers is None else settings.workers
+        self.inference_batch = settings.inference_batch or inference_batch(self.device)
+        if not gpus:
+            reuse_freed_memory()
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def share_of(self, items: Sequence[Item]) -> Sequence[Item]:
+        """This process's items. Together the shares hold each item once, with no padding."""
+        return items[self.rank :: self.world]
+
+    def gather(self, item: Item) -> list[Item]:
+        if self.world == 1:
+            return [item]
+        items: list[Any] = [None] * self.world
+        torch.distributed.all_gather_object(items, item)
+        return items
+
+    def in_order(self, own: Sequence[Item]) -> list[Item]:
+        """Results for every process's `share_of` some items, in the order of those items."""
+        shares = self.gather(own)
+        return [shares[at % self.world][at // self.world] for at in range(sum(map(len, shares)))]
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        return torch.stack(self.gather(tensor.cpu())).sum(0).to(tensor.device)
+
+    def on_main(self, work: Callable[[], Item]) -> Item:
+        """Run on the main process alone. Every process gets the result, or the error."""
+        if self.world == 1:
+            return work()
+        outcome: list[Any] = [None]
+        if self.is_main:
+            try:
+                outcome = [work()]
+            except PmamError as error:
+                outcome = [error]
+        torch.distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], PmamError):
+            raise outcome[0]
+        return outcome[0]
+
+    def progress(self, items: Iterable[Item] | None, label: str, **options: Any) -> Any:
+        return tqdm(
+            items,
+            label,
+            disable=not self.is_main,
+            position=0,
+            leave=False,
+            mininterval=1,
+            dynamic_ncols=True,
+            **options,
+        )

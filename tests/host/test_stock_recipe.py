@@ -1,0 +1,248 @@
+"""Against a real DESED_task checkout at c6bcb45, named by DESED_TASK_DIR. It is copied, never changed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+import yaml
+from conftest import QUICK, quick_config, random_batch, results_of, shared
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from pmam_plugin import pipeline, recipe
+from pmam_plugin.corpus.reading import load_corpus
+from pmam_plugin.data.hdf5 import FILE_NAMES
+from pmam_plugin.evaluation.challenge import stock_metrics
+from pmam_plugin.evaluation.reference import Reference
+from pmam_plugin.evaluation.scores import read_score_folder
+from pmam_plugin.host.checkpoint import load_stock_checkpoint
+from pmam_plugin.host.patching import PATCHES, RECIPE, patch_checkout
+from pmam_plugin.models.backbones.beats import Beats
+from pmam_plugin.prediction import Detector
+from pmam_plugin.report.systems import load_systems
+
+pytestmark = pytest.mark.skipif("DESED_TASK_DIR" not in os.environ, reason="DESED_TASK_DIR names no checkout")
+
+
+def copy_of_checkout(folder):
+    shutil.copytree(
+        os.environ["DESED_TASK_DIR"], folder, ignore=shutil.ignore_patterns(".git", "data", "exp", "embeddings")
+    )
+    patch_checkout(folder, revert=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    folder = copy_of_checkout(tmp_path_factory.mktemp("stock") / "DESED_task")
+    patch_checkout(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def conf(checkout):
+    """The stock config, pointed at a small corpus with random embeddings, and with small batches."""
+    corpus = checkout.parent / "corpus"
+    subprocess.run([sys.executable, shared("esc10/make_corpus.py"), corpus, "--dcase", "--scale", "0.07"], check=True)
+    config = yaml.safe_load((checkout / RECIPE / "confs/pretrained.yaml").read_text())
+    config["data"] |= yaml.safe_load((corpus / "data.yaml").read_text())["data"]
+    config["data"]["eval_folder_44k"] = config["data"]["strong_folder_44k"]
+    config["data"]["eval_folder"] = str(corpus / "eval_16k")
+    config["training"] |= {
+        "batch_size": [1, 2, 2, 2, 2],
+        "num_workers": 0,
+        "n_epochs": 2,
+        "validation_interval": 2,
+        "n_epochs_warmup": 1,
+    }
+    config["pretrained"]["extracted_embeddings_dir"] = str(corpus)
+    (corpus / "beats").mkdir()
+    for split, name in [*FILE_NAMES.items(), ("weak", "weak_val")]:
+        folder = {
+            "maestro": "real_maestro_train",
+            "maestro_val": "real_maestro_train",
+            "maestro_test": "real_maestro_val",
+            "eval": "strong",
+        }
+        clips = [path.stem for path in (corpus / "audio" / folder.get(split, split)).iterdir()]
+        with h5py.File(corpus / "beats" / f"{name}.hdf5", "w") as file:
+            file["filenames"] = clips
+            rng = np.random.default_rng(0)
+            kinds = rng.standard_normal((8, 768), np.float32)[rng.integers(8, size=(len(clips), 7)).repeat(7, 1)]
+            file["frame_embeddings"] = (kinds + rng.standard_normal(kinds.shape, np.float32)).swapaxes(1, 2)
+    (corpus / "conf.yaml").write_text(yaml.safe_dump(config))
+    return corpus / "conf.yaml"
+
+
+def run_python(checkout, *arguments):
+    path = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
+    subprocess.run(
+        [sys.executable, *arguments], cwd=checkout / RECIPE, env=os.environ | {"PYTHONPATH": path}, check=True
+    )
+
+
+def run_recipe(checkout, conf, log_dir, *arguments):
+    run_python(checkout, "train_pretrained.py", "--conf_file", conf, "--log_dir", log_dir, "--gpus", "0", *arguments)
+    return Path(log_dir) / "version_0"
+
+
+def logged(folder):
+    events = EventAccumulator(str(folder)).Reload()
+    return {tag: events.Scalars(tag)[-1].value for tag in events.Tags()["scalars"]}
+
+
+@pytest.fixture(scope="module")
+def stock_run(checkout, conf):
+    return run_recipe(checkout, conf, checkout.parent / "crnn")
+
+
+@pytest.fixture(scope="module")
+def pmam_run(checkout, conf):
+    settings = [*QUICK, "pretrain.iterations=1", "model.frame_length=0.08", "finetune.full.rate=4e-3"]
+    return run_recipe(checkout, conf, checkout.parent / "pmam", "--pmam", "demo", "--pmam_set", *settings)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_git_applies_the_patches_in_either_order(tmp_path, order):
+    folder = copy_of_checkout(tmp_path / "DESED_task")
+    for patch in sorted(PATCHES.iterdir())[::order]:
+        subprocess.run(["git", "apply", "--unidiff-zero", patch], cwd=folder, check=True)
+    script = (folder / RECIPE / "train_pretrained.py").read_text()
+    compile(script, "train_pretrained.py", "exec")
+    assert script.index("adapt_libraries") < script.index("import desed")
+    assert script.index("def prepare_run") < script.index("with_pmam_flag") < script.index("__main__")
+    assert len(patch_checkout(folder, revert=True)) == 2
+
+
+def test_without_the_flag_results_are_unchanged(stock_run, conf, tmp_path):
+    bare = copy_of_checkout(tmp_path / "DESED_task")
+    patch_checkout(bare, ["libraries"])
+    runs = [stock_run, run_recipe(bare, conf, tmp_path / "crnn")]
+    torch.testing.assert_close(
+        *(torch.load(run / "last.ckpt", weights_only=False)["state_dict"] for run in runs), atol=0, rtol=0
+    )
+    first, second = ({tag: value for tag, value in logged(run).items() if tag.startswith("test/")} for run in runs)
+    assert len(first) > 20
+    assert first == second
+
+
+def test_the_export_gives_the_scores_that_the_recipe_tested(pmam_run, conf):
+    detector, splits = Detector.load(pmam_run / "pmam_model", "cpu", "fp32"), load_corpus(conf).splits
+    scores = {r.id: detector.postprocess(detector.scores(r.path)) for r in splits["test"].recordings}
+    written = read_score_folder(pmam_run / "metrics_test/teacher/scenario1/scores")
+    assert len(written) > 20
+    for clip, theirs in written.items():
+        np.testing.assert_allclose(scores[clip].table(theirs.classes), theirs.table(), atol=2e-3)
+
+
+def test_the_recipe_writes_evaluation_scores_from_a_pmam_checkpoint(checkout, pmam_run, conf):
+    run_recipe(checkout, conf, checkout.parent / "eval", "--pmam", "--eval_from_checkpoint", pmam_run / "last.ckpt")
+    folder = next((checkout / RECIPE).glob("lightning_logs/*/metrics_test/teacher_scores/postprocessed"))
+    assert list(read_score_folder(folder)) == [r.id for r in load_corpus(conf).splits["strong"].recordings]
+
+
+# The stock test stage on a fair detector's scores: the labels, blurred by noise. A briefly trained model scores zeros.
+STOCK_TEST_STAGE = """
+import json, sys, torch, sed_scores_eval
+import train_pretrained as recipe
+class Task(recipe.SEDTask4):
+    def test_step(self, batch, number):
+        noise = torch.nn.functional.avg_pool1d(torch.randn_like(batch[1]), 9, 1, 4)
+        self.detect = lambda *_: ((5 * batch[1] - 3 + 4 * noise).sigmoid(), None)
+        super().test_step(batch, number)
+    def on_test_end(self):
+        sed_scores_eval.io.write_sed_scores(self.test_buffer_sed_scores_eval_teacher, "scores")
+        json.dump({key: float(value) for key, value in self.trainer.logged_metrics.items()}, open("figures.json", "w"))
+recipe.SEDTask4 = Task
+torch.manual_seed(0)
+config, arguments, state, _ = recipe.prepare_run()
+recipe.single_run(config, arguments.log_dir, "0", None, state)
+"""
+
+
+def test_on_the_same_frame_scores_our_metrics_equal_the_stock_test_stages(checkout, stock_run, conf):
+    arguments = ["--conf_file", conf, "--gpus", "0", "--test_from_checkpoint", stock_run / "last.ckpt"]
+    run_python(checkout, "-c", STOCK_TEST_STAGE, *arguments)
+    figures, splits = json.loads((checkout / RECIPE / "figures.json").read_text()), load_corpus(conf).splits
+    references = (Reference.of_split(splits[name]) for name in ("test", "maestro_test"))
+    ours = stock_metrics(read_score_folder(checkout / RECIPE / "scores"), *references)
+    theirs = {name: value for name, value in figures.items() if name.startswith("test/teacher") and "loss" not in name}
+    assert ours == pytest.approx(theirs, abs=1e-6)
+    assert all(0.05 < value < 1 for value in ours.values())
+
+
+def test_it_starts_from_an_existing_pretraining_run_and_takes_stored_embeddings(checkout, conf):
+    settings = ["model.backbone.name=stored", "model.frame_length=0.2", "pretrain.iterations=1"]
+    pipeline.run(
+        quick_config(*settings, f"embeddings={conf.parent / 'beats'}"),
+        conf,
+        checkout.parent / "mine",
+        pretrain_only=True,
+    )
+    run = run_recipe(checkout, conf, checkout.parent / "from", "--pmam_from", checkout.parent / "mine")
+    assert Detector.load(run / "pmam_model").members[0].model.trunk.backbone.reads_files
+    assert list(results_of(run.parent / "pmam")["timings"]) == ["initial", "report"]
+
+
+STOCK_OUTPUTS = """
+import sys, torch
+import train_pretrained as recipe
+checkpoint = torch.load(sys.argv[1], weights_only=False)
+config = checkpoint["hyper_parameters"]
+task = recipe.SEDTask4(config, recipe.get_encoder(config), recipe.CRNN(**config["net"]), None).eval()
+task.load_state_dict({name: value for name, value in checkpoint["state_dict"].items() if "total_" not in name})
+audio = torch.randn(2, 160_000) * torch.linspace(0, 0.2, 160_000)
+embeddings, mask = torch.randn(2, 768, 496), torch.rand(2, 27) > 0.3
+with torch.no_grad():
+    mel = task.mel_spec(audio)
+    teacher = task.detect(mel, task.sed_teacher, embeddings)
+    student = task.detect(mel, task.sed_student, embeddings, classes_mask=mask)
+torch.save((audio, embeddings, mask, teacher, student), sys.argv[2])
+"""
+
+STOCK_BEATS = """
+import sys, torch
+from local.beats.BEATs import BEATs, BEATsConfig, BEATsModel
+cfg = {"input_patch_size": 16, "deep_norm": True, "relative_position_embedding": True}
+cfg |= {"gru_rel_pos": True, "max_distance": 800}
+torch.save({"cfg": cfg, "model": BEATs(BEATsConfig(cfg)).state_dict()}, sys.argv[1])
+audio = torch.randn(1, 160_000) * torch.linspace(0, 0.2, 160_000)
+with torch.no_grad():
+    torch.save((audio, BEATsModel(sys.argv[1]).eval()(audio)["frame"]), sys.argv[2])
+"""
+
+
+def test_a_stock_checkpoint_gives_the_stock_outputs(checkout, stock_run, conf, tmp_path):
+    run_python(checkout, "-c", STOCK_OUTPUTS, stock_run / "last.ckpt", tmp_path / "outputs.pt")
+    audio, embeddings, mask, (frames, _), (masked_frames, masked_clip) = torch.load(tmp_path / "outputs.pt")
+    teacher = load_stock_checkpoint(stock_run / "last.ckpt").members[0]
+    teacher.precision = "fp32"
+    ours = [s.values for s in teacher.score_streams(([clip.numpy()] for clip in audio), iter(embeddings.mT.numpy()))]
+    np.testing.assert_allclose(np.stack(ours)[:, :156], frames.mT, atol=1e-5, rtol=0)
+
+    student = load_stock_checkpoint(stock_run / "last.ckpt", "student").members[0].model
+    batch = random_batch(student.trunk.grid, 2, 27)._replace(audio=audio, embeddings=embeddings.mT, class_mask=mask)
+    output = student(*student.trunk.inputs(batch))
+    torch.testing.assert_close(output.frames[:, :156] * mask[:, None], masked_frames.mT, atol=1e-5, rtol=0)
+    torch.testing.assert_close(output.clip * mask, masked_clip, atol=1e-5, rtol=0)
+
+    recipe.main(
+        ["--conf_file", str(conf), "--log_dir", str(tmp_path), "--test_from_checkpoint", str(stock_run / "last.ckpt")]
+    )
+    (run, stock), _ = load_systems([tmp_path / "test", stock_run], dcase=True)
+    assert run.runs[0].methods["median"].psds2 == pytest.approx(stock.runs[0].methods["median"].psds2, abs=0.02)
+
+
+def test_beats_equals_the_baselines(checkout, tmp_path):
+    run_python(checkout, "-c", STOCK_BEATS, tmp_path / "beats.pt", tmp_path / "outputs.pt")
+    audio, theirs = torch.load(tmp_path / "outputs.pt")
+    with torch.no_grad():
+        torch.testing.assert_close(
+            Beats.pretrained(str(tmp_path / "beats.pt")).eval().embed(audio), theirs.mT, atol=1e-3, rtol=0
+        )

@@ -1,0 +1,129 @@
+"""What makes a GPU fast leaves the result as it is."""
+
+import copy
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from conftest import ROOT, quick_config, quick_crnn, random_batch
+from lightning.pytorch import Callback
+
+from pmam_plugin.data.sampling import BatchPlan
+from pmam_plugin.kernels import attention
+from pmam_plugin.models.building import add_heads, build_trunk
+from pmam_plugin.training.loop import fit
+from pmam_plugin.training.masked_prediction import MaskedPrediction
+from pmam_plugin.training.mean_teacher import MeanTeacher
+from pmam_plugin.training.processes import Cluster
+
+STEPS = 12
+LONGER = f"{{epochs: 2, steps_per_epoch: {STEPS // 2}}}"
+
+
+def attention_gap(length, size, device, dtype):
+    """The kernels' largest relative error, over the output and every gradient."""
+    shapes = [(2, length, 3, 3, size), (3, 1, size), (3, 1, size), (3, 2 * length, size)]
+    inputs = [torch.randn(shape, device=device).to(dtype).float().requires_grad_() for shape in shapes]
+    valid, probe = torch.rand(2, length, device=device) > 0.3, torch.randn(2, length, 3, size, device=device)
+    valid[1, : length // 2], valid[:, -1] = False, True  # whole tiles of padding come first
+    qkv, *relative = (tensor.to(dtype) for tensor in inputs)
+    tiled = attention._tiled(qkv, attention.Relative(*relative), valid).float()
+    fused = attention._fused(inputs[0], attention.Relative(*inputs[1:]), valid).transpose(1, 2)
+    ours, theirs = ([output, *torch.autograd.grad((output * probe).sum(), inputs)] for output in (tiled, fused))
+    return max(((a - b).norm() / b.norm()).item() for a, b in zip(ours, theirs, strict=True))
+
+
+def test_the_attention_kernels_equal_the_plain_route_in_tritons_interpreter():
+    pytest.importorskip("triton")
+    program = "from test_gpu import *; print(max(attention_gap(n, 16, 'cpu', torch.float32) for n in (9, 64, 150)))"
+    gap = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=ROOT / "tests", env=os.environ | {"TRITON_INTERPRET": "1"}
+    )
+    assert float(gap) < 1e-5
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 0.02), (torch.float16, 0.003)])
+@pytest.mark.parametrize(("length", "size"), [(1000, 32), (50, 16), (256, 64)])
+def test_the_attention_kernels_equal_the_plain_route(length, size, dtype, tolerance):
+    assert attention_gap(length, size, "cuda", dtype) < tolerance
+
+
+class Clips:
+    def __init__(self, grid):
+        self.batch = random_batch(grid, 30)
+
+    def __getitem__(self, positions):
+        return self.batch.rows(positions)
+
+
+class Record(Callback):
+    def __init__(self):
+        self.losses = []
+
+    def on_before_optimizer_step(self, _trainer, phase, _optimizer):
+        if not self.losses:
+            self.gradients = {name: p.grad.cpu() for name, p in phase.named_parameters() if p.grad is not None}
+        self.losses.append(phase.unread[-1]["loss"].item())
+        self.replayed = bool(phase.replay and phase.replay.graph)
+
+
+def trained(name, *overrides, change=lambda model: None):
+    """The losses, the first gradients, how far the weights and statistics moved, and whether steps were replayed."""
+    settings = [f"pretrain={LONGER}", f"finetune.full={LONGER}", "runtime={gpus: 1, workers: 0}", *overrides]
+    config = quick_crnn(name, *settings) if "crnn" in name else quick_config(*settings)
+    torch.manual_seed(0)
+    model = add_heads(build_trunk(config.model, 2), ["a", "b", "c"])
+    change(model)
+    clips, plan, record = Clips(model.trunk.grid), BatchPlan([(range(30), 6)], seed=0), Record()
+    if name == "pretrain":
+        phase = MaskedPrediction(model.trunk, torch.randn(4, 8), config.pretrain, clips, plan)
+    else:
+        phase = MeanTeacher(model, config.finetune, "full", clips, plan)
+    watched = model.trunk.context if name == "pretrain" else phase.teacher
+    before = copy.deepcopy(watched.state_dict())
+    fit(phase, Cluster(config.runtime), callbacks=[record])
+    after = watched.state_dict()
+    record.moved = torch.cat([(after[key].cpu() - value).flatten() for key, value in before.items()])
+    return record
+
+
+def assert_alike(ours, theirs, tolerance):
+    np.testing.assert_allclose(ours.losses, theirs.losses, rtol=tolerance)
+    assert (ours.moved - theirs.moved).norm() < 10 * tolerance * theirs.moved.norm()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["pretrain", "full", "ffd_crnn"])
+@pytest.mark.parametrize("runtime", ["{precision: fp32}", "{precision: bf16, accumulate: 2}", "{precision: fp16}"])
+def test_replayed_steps_train_as_called_ones_do(name, runtime):
+    replayed, called = (trained(name, f"runtime={runtime}", f"runtime.cuda_graph={on}") for on in ("true", "false"))
+    assert (replayed.replayed, called.replayed) == (True, False)
+    assert_alike(replayed, called, 0.002 if "fp32" in runtime else 0.02)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "factor", [lambda x: x.std().item(), lambda _: float(torch.rand(())), lambda _: np.random.rand()]
+)
+def test_a_network_that_needs_the_cpu_is_not_replayed(factor):
+    def change(model):
+        model.trunk.context.register_forward_hook(lambda _, __, output: output * factor(output))
+
+    record = trained("full", change=change)
+    assert (len(record.losses), record.replayed) == (STEPS, False)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["pretrain", "full", "crnn", "ffd_crnn"])
+def test_compiled_steps_train_as_eager_ones_do(name):
+    """Without dropout, as the compiler draws other masks."""
+    still = ["model.cnn.dropout=0", "runtime.precision=bf16"]
+    compiled, eager = (trained(name, *still, f"runtime.compile={on}") for on in ("true", "false"))
+    assert compiled.replayed
+    weights = {name: gradient for name, gradient in eager.gradients.items() if gradient.ndim > 1}
+    assert not [name for name, g in weights.items() if (compiled.gradients[name] - g).norm() > 0.5 * g.norm()]
+    assert_alike(compiled, eager, 0.02)

@@ -1,0 +1,93 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from conftest import ROOT, noise, results_of
+
+from pmam_plugin import Detector, files
+from pmam_plugin.errors import InputError
+from pmam_plugin.host.checkpoint import load_stock_checkpoint
+from pmam_plugin.models.storage import MODEL_FORMAT
+from pmam_plugin.prediction.detector import DETECTOR_FORMAT
+
+STORED = ROOT / "tests" / "stored"
+
+
+@pytest.fixture(scope="module")
+def out(data_file, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    script, environment = Path(__file__).with_name("faulty_runs.py"), os.environ | {"OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, script, data_file, folder], env=environment, check=True, timeout=600)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def record(out):
+    return json.loads((out / "record.json").read_text())
+
+
+def outcome(run):
+    weights = files.content_fingerprint(run / "model"), files.content_fingerprint(run / "scores")
+    return weights, results_of(run)["test"], results_of(run)["selected"]
+
+
+def test_the_same_seed_gives_the_same_result(out):
+    assert outcome(out / "twin") == outcome(out / "whole")
+
+
+def test_a_killed_run_finishes_with_the_same_result_and_loses_at_most_an_epoch(out, record):
+    killed = {name: facts for name, facts in record.items() if name.startswith("killed")}
+    assert len({stage for facts in killed.values() for stage in facts["stages"]}) >= 4
+    for name, facts in killed.items():
+        assert facts["status"] or facts["finished"], name
+        assert outcome(out / name) == outcome(out / "whole"), name
+        assert (out / f"{name}.steps").stat().st_size <= (out / "whole.steps").stat().st_size + 2, name
+        assert not list((out / name).rglob("*.draft")), name
+
+
+@pytest.mark.parametrize("name", ["full-30000", "full-1000000"])
+def test_a_full_disk_is_one_error_and_corrupts_nothing(out, record, name):
+    log = (out / f"{name}.log").read_text()
+    assert record[name]["status"] == 1
+    assert "File too large: '" in log
+    assert "Traceback" not in log
+    assert outcome(out / name) == outcome(out / "whole")
+
+
+def test_two_processes_share_a_cache_but_not_a_run(out, record):
+    assert outcome(out / "cache-1") == outcome(out / "cache-2") == outcome(out / "same") == outcome(out / "whole")
+    assert record["same"]["status"] == [0, 1]
+    assert "another process is working on this run" in (out / "same.log").read_text()
+
+
+def test_a_foreign_checkpoint_runs_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "sprung",)
+
+    torch.save({"hyper_parameters": Trap()}, tmp_path / "trap.ckpt")
+    with pytest.raises(InputError, match="only weights"):
+        load_stock_checkpoint(tmp_path / "trap.ckpt")
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_table_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.tsv").open("wb") as file:
+        file.truncate(files.MAX_TEXT_BYTES + 1)
+    with pytest.raises(InputError, match=r"huge\.tsv: larger than 256 MB"):
+        files.read_text(tmp_path / "huge.tsv")
+
+
+@pytest.mark.parametrize("version", range(1, max(MODEL_FORMAT, DETECTOR_FORMAT) + 1))
+@pytest.mark.parametrize("name", ["pmam", "crnn"])
+def test_stored_models_of_every_format_give_the_scores_that_they_gave(version, name):
+    folder = STORED / f"format-{version}" / name
+    detector = Detector.load(folder, "cpu", "fp32")
+    audio = noise(3) * np.sin(np.linspace(0, 9, 48_000, dtype=np.float32)) ** 4
+    np.testing.assert_allclose(detector.scores(audio, 16_000).values, np.load(folder / "scores.npy"), atol=1e-4)
+    assert list(detector.postprocessing) == list(json.loads((folder / "detector.json").read_text())["postprocessing"])

@@ -1,0 +1,165 @@
+import base64
+import csv
+import io
+import json
+import re
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import scipy.stats
+import soundfile
+from conftest import edited_data, quick_config, results_of
+
+from pmam_plugin import pipeline
+from pmam_plugin.corpus.labels import Event
+from pmam_plugin.evaluation.bootstrap import draw_resamples, resampled_psds1
+from pmam_plugin.evaluation.metrics import psds
+from pmam_plugin.evaluation.reference import Reference
+from pmam_plugin.evaluation.scores import Scores, write_score_folder
+from pmam_plugin.prototypes.diagnosis import point_biserial
+
+HOSTILE = "<script>$^$&"
+
+
+def embedded(page, kind):
+    return [base64.b64decode(found) for found in re.findall(rf'"data:{re.escape(kind)};base64,([^"]+)"', page)]
+
+
+def random_reference(rng, clips=60):
+    starts = rng.uniform(0, 40, (clips, 2)).round(2)
+    events = {
+        f"c{clip}": sorted(
+            Event(s, s + 15, name) for s, name in zip(starts[clip], "ab", strict=True) if rng.random() < 0.6
+        )
+        for clip in range(clips)
+    }
+    return Reference(events, {clip: float(rng.uniform(58, 60)) for clip in events}, clips)
+
+
+def noisy_scores(rng, reference, noise):
+    scores, edges = {}, np.arange(61.0)
+    for clip, events in reference.events.items():
+        values = rng.normal(0, noise, (60, 2))
+        for event in events:
+            values[round(event.onset) : round(event.offset), "ab".index(event.label)] += rng.uniform(0.3, 1)
+        scores[clip] = Scores(edges, values.round(2), ("a", "b"))
+    return scores
+
+
+def fake_run(folder, template, reference, scores, **config):
+    reference.write(folder / "reference")
+    write_score_folder(folder / "scores/median", scores)
+    results = template | {"config": template["config"] | config, "test": {"median": {}}}
+    (folder / "results.json").write_text(json.dumps(results))
+    return folder
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bootstrap_equals_scoring_each_resample_afresh(seed):
+    rng = np.random.default_rng(seed)
+    reference = random_reference(rng)
+    scores, draws = noisy_scores(rng, reference, 0.25), draw_resamples(60, 4)
+    expected = []
+    for times in draws:
+        copies = {
+            f"{clip}-{n}": clip for clip, count in zip(reference.events, times, strict=True) for n in range(count)
+        }
+        parts = (
+            {copy: by_clip[clip] for copy, clip in copies.items()}
+            for by_clip in (scores, reference.events, reference.durations)
+        )
+        expected.append(psds(next(parts), Reference(*parts, 60)).value)
+    assert min(expected) > 0.1
+    np.testing.assert_allclose(resampled_psds1(scores, reference, draws), expected, atol=1e-9)
+
+
+def test_compare_groups_seeds_and_gives_intervals_tables_and_settings(finished_run, tmp_path, pmam):
+    rng = np.random.default_rng(0)
+    reference, template, values = random_reference(rng), results_of(finished_run), []
+    for seed in (1, 2):
+        scores = noisy_scores(rng, reference, 0.1)
+        values.append(psds(scores, reference).value)
+        fake_run(tmp_path / f"good_{seed}", template, reference, scores, seed=seed)
+    fake_run(tmp_path / f"={HOSTILE}", template, reference, noisy_scores(rng, reference, 0.4), max_clips=7)
+    write_score_folder(tmp_path / "stock/metrics_test/teacher/scenario1/scores", scores)
+    runs = [tmp_path / name for name in ("good_1", "good_2", f"={HOSTILE}", "stock")]
+    printed = pmam("compare", *runs, "--out", tmp_path / "out/report.html")
+
+    assert re.search(rf"good +2 +{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}", printed)
+    difference, low, high = map(float, re.search(r"good minus =\S+ +(\S+) \((\S+) to (\S+)\)", printed).groups())
+    assert 0 < low < difference < high
+    page = (tmp_path / "out/report.html").read_text()
+    assert "<script" not in page
+    assert "<td>max_clips</td><td>null</td><td>7</td>" in page
+    assert "<td>seed</td>" not in page
+    assert f"={HOSTILE}" in "".join(ElementTree.fromstring(embedded(page, "image/svg+xml")[0]).itertext())
+    rows = list(csv.DictReader(io.StringIO((tmp_path / "out/report.csv").read_text())))
+    assert [row["system"] for row in rows] == ["good", f"'={HOSTILE}", "stock"]
+    assert [float(rows[0]["psds1"]), float(rows[2]["psds1"])] == pytest.approx([np.mean(values), values[1]])
+    assert (
+        r"=\textless{}script\textgreater{}\$\textasciicircum{}\$\& & 1 &" in (tmp_path / "out/report.tex").read_text()
+    )
+
+
+def test_compare_refuses_other_clips_other_references_and_other_peoples_files(finished_run, tmp_path, pmam):
+    rng = np.random.default_rng(0)
+    reference, template, out = random_reference(rng), results_of(finished_run), tmp_path / "report.html"
+    scores = noisy_scores(rng, reference, 0.2)
+    run = fake_run(tmp_path / "run", template, reference, scores)
+    fewer = fake_run(tmp_path / "fewer", template, reference.only(list(scores)[1:]), scores)
+    moved = Reference(reference.events | {"c3": [Event(1, 2, "a")]}, reference.durations, 60)
+    other = fake_run(tmp_path / "other", template, moved, scores)
+    write_score_folder(tmp_path / "stock", {clip: scores[clip] for clip in reference.without_empty_clips().events})
+    assert "different clips, so they cannot be ranked: c0" in pmam("compare", run, fewer, "--out", out, status=1)
+    assert "different references, so they cannot be ranked: c3" in pmam("compare", run, other, "--out", out, status=1)
+    assert "--dcase leaves such clips out" in pmam("compare", run, tmp_path / "stock", "--out", out, status=1)
+    assert not out.exists()
+    for _ in range(2):
+        assert "+0.000 (+0.000 to +0.000)" in pmam("compare", run, tmp_path / "stock", "--out", out, "--dcase")
+    (tmp_path / "labels.csv").write_text("mine")
+    assert "labels.csv: is there already" in pmam("compare", run, "--out", tmp_path / "labels.html", status=1)
+
+
+def test_compare_gives_a_real_runs_own_figures(finished_run, tmp_path, pmam):
+    pmam("compare", finished_run, "--out", tmp_path / "report.html")
+    rows = list(csv.DictReader(io.StringIO((tmp_path / "report.csv").read_text())))
+    expected = {method: metrics["psds2"] for method, metrics in results_of(finished_run)["test"].items()}
+    assert {row["postprocessing"]: float(row["psds2"]) for row in rows} == pytest.approx(expected)
+
+
+def test_point_biserial_equals_scipys():
+    rng = np.random.default_rng(0)
+    truth, pseudo = rng.random((200, 2)) > 0.6, rng.random((200, 3))
+    rows = [*truth.T, ~truth.any(1)]
+    expected = [[scipy.stats.pointbiserialr(row, column).statistic for column in pseudo.T] for row in rows]
+    np.testing.assert_allclose(point_biserial(pseudo, truth), expected)
+
+
+def test_a_runs_report_has_its_figures_and_sounds_and_escapes_names(data_file, tmp_path):
+    copy = shutil.copytree(data_file.parent, tmp_path / "data")
+    for table in copy.glob("*.tsv"):
+        table.write_text(table.read_text().replace("Beep", HOSTILE))
+    for clip in (copy / "unlabeled").iterdir():
+        clip.rename(clip.with_name(f"<script>{clip.name}"))
+    results = pipeline.run(quick_config("report=true", "finetune.full.epochs=0"), copy / "data.yaml", tmp_path / "run")
+    page = (tmp_path / "run/report.html").read_text()
+    assert "<script" not in page
+    assert "&lt;script&gt;unlabeled" in page
+    assert "//" not in re.sub(r'"data:[^"]+"', "", page)
+    texts = ["".join(ElementTree.fromstring(figure).itertext()) for figure in embedded(page, "image/svg+xml")]
+    assert len(texts) == 2 * 2 + 4
+    assert HOSTILE in texts[1]
+    assert "None" in texts[1]
+    assert all(word in texts[-1] for word in ("Prototype", "Truth", "Detected"))
+    sounds = [soundfile.read(io.BytesIO(sound))[0] for sound in embedded(page, "audio/mpeg")]
+    assert 2 * 4 * 2 < len(sounds) <= 2 * 4 * 3
+    assert all(len(sound) == 16_000 and sound.std() > 0.01 for sound in sounds)
+    assert min(results["class_correlation"]) > 0.1
+
+
+def test_with_no_labels_the_report_still_plays_the_prototypes(data_file, tmp_path):
+    data = edited_data(data_file, tmp_path / "data.yaml", without={"strong", "synth", "weak", "synth_val", "test"})
+    pipeline.run(quick_config("report=true", "pretrain.iterations=1"), data, tmp_path / "run")
+    assert len(embedded((tmp_path / "run/report.html").read_text(), "audio/mpeg")) >= 4
