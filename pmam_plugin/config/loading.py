@@ -1,10 +1,9 @@
 """From a preset or a file, plus KEY=VALUE overrides, to a `Config`."""
 
-import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -19,26 +18,68 @@ Tree = dict[str, Any]
 
 
 def preset_names() -> list[str]:
+    """The presets that come with the package."""
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
 def read_yaml(path: Path) -> Tree:
+    """A YAML file that holds a mapping. None of it is run."""
     content = _parse(read_text(path), str(path))
     if not isinstance(content, dict):
         raise InputError(f"{path}: expected lines of the form 'key: value'.")
     return content
 
 
+class _Layer(NamedTuple):
+    """The settings of one file."""
+
+    tree: Tree
+    is_preset: bool
+
+
 def load_config(source: str | Path, overrides: Sequence[str] = (), *, fast_dev_run: bool = False) -> Config:
-    """Read a preset or a YAML file. An override such as `pretrain.iterations=0` replaces that key's value."""
-    layers, tree = _read_with_parents(str(source), Path(), ()), Config().model_dump()
-    if any(isinstance(layer.get("model"), dict) and layer["model"].get("architecture") == "crnn" for layer in layers):
+    """Read a preset or a YAML file, and check every setting.
+
+    Args:
+        source: A preset's name, such as `small`, or the path of a YAML file.
+        overrides: Lines such as `pretrain.iterations=0`, with YAML values. They win over the file.
+        fast_dev_run: Keep the model and the stages, but give each two steps on a handful of clips.
+
+    Example:
+        >>> load_config("small", ["seed=1"]).seed
+        1
+    """
+    layers = _read_with_parents(str(source), Path(), ())
+    tree = Config().model_dump()
+    if any(_names_a_crnn(layer.tree) for layer in layers):
         tree["model"] = CrnnSettings().model_dump()
-    tree = functools.reduce(_merge, layers, tree)
-    for override in overrides:
-        _override(tree, override)
-    config = _validate(tree, source)
-    return _validate(_shorten(config), source) if fast_dev_run else config
+    layers += [_Layer(_override_tree(override), is_preset=False) for override in overrides]
+    for layer in layers:
+        tree = _merge(tree, layer.tree)
+    by_hand = frozenset(key for layer in layers if not layer.is_preset for key in _leaf_keys(layer.tree))
+    config = _validate(tree, by_hand, source)
+    return _validate(_shorten(config), by_hand, source) if fast_dev_run else config
+
+
+def with_defaults(config: Config, values: Mapping[str, Any], origin: object = "derived settings") -> Config:
+    """`config` with these values, by dotted key, wherever the user gave none. `origin` is blamed for a bad one."""
+    tree = config.model_dump()
+    for key, value in values.items():
+        if not config.is_given_by_hand(key):
+            tree = _merge(tree, _nested(key, value))
+    return _validate(tree, config.by_hand, origin)
+
+
+def _names_a_crnn(tree: Tree) -> bool:
+    return isinstance(tree.get("model"), dict) and tree["model"].get("architecture") == "crnn"
+
+
+def _leaf_keys(tree: Tree, prefix: str = "") -> Iterator[str]:
+    for name, value in tree.items():
+        if value and isinstance(value, dict):
+            yield from _leaf_keys(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}"
 
 
 def _parse(text: str, origin: str) -> Any:
@@ -48,7 +89,7 @@ def _parse(text: str, origin: str) -> Any:
         raise InputError(f"{origin}: not valid YAML: {error}") from error
 
 
-def _read_with_parents(source: str, folder: Path, children: tuple[Path, ...]) -> list[Tree]:
+def _read_with_parents(source: str, folder: Path, children: tuple[Path, ...]) -> list[_Layer]:
     """Layers of settings, each of which overrides those before it."""
     path = (PRESETS / f"{source}.yaml" if source in preset_names() else folder / source).resolve()
     if not path.is_file():
@@ -63,7 +104,7 @@ def _read_with_parents(source: str, folder: Path, children: tuple[Path, ...]) ->
         for parent in (parents if isinstance(parents, list) else [parents])
         for layer in _read_with_parents(str(parent), path.parent, (*children, path))
     ]
-    return [*inherited, tree]
+    return [*inherited, _Layer(tree, path.is_relative_to(PRESETS.resolve()))]
 
 
 def _merge(base: Tree, changes: Tree) -> Tree:
@@ -75,16 +116,16 @@ def _merge(base: Tree, changes: Tree) -> Tree:
     return merged
 
 
-def _override(tree: Tree, override: str) -> None:
+def _override_tree(override: str) -> Tree:
     key, equals, value = override.partition("=")
     if not equals:
         raise InputError(f"'{override}' is not of the form KEY=VALUE.")
-    *parents, leaf = key.strip().split(".")
-    for parent in parents:
-        if not isinstance(tree.get(parent), dict):
-            tree[parent] = {}
-        tree = tree[parent]
-    tree.update(_merge(tree, {leaf: _parse(value, override)}))
+    return _nested(key.strip(), _parse(value, override))
+
+
+def _nested(key: str, value: object) -> Tree:
+    first, _, rest = key.partition(".")
+    return {first: _nested(rest, value) if rest else value}
 
 
 def _shorten(config: Config) -> Tree:
@@ -94,16 +135,16 @@ def _shorten(config: Config) -> Tree:
     phases = {name: two_steps for name in ("head", "full") if getattr(config.finetune, name).epochs}
     batch = {split: min(size, 1) for split, size in config.finetune.batch}
     changes = {
-        "max_clips": 2,
+        "max_clips": config.max_clips if config.is_given_by_hand("max_clips") else 2,
         "pretrain": {**two_steps, "batch_size": 2, "prototypes": prototypes},
         "finetune": {**phases, "batch": batch},
     }
     return _merge(config.model_dump(), changes)
 
 
-def _validate(tree: Tree, source: str | Path) -> Config:
+def _validate(tree: Tree, by_hand: frozenset[str], source: object) -> Config:
     try:
-        return Config.model_validate(tree)
+        return Config.model_validate(tree | {"by_hand": by_hand})
     except ValidationError as error:
         fault = error.errors()[0]
         key = re.sub(r"^model\.(pmam|crnn)\b", "model", ".".join(map(str, fault["loc"]))) or "settings"
@@ -124,7 +165,10 @@ def _suggest_key(key: str, value: object) -> str:
 
 
 def setting_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    """The dotted key of every setting and group of settings in `model`."""
     for name, field in model.model_fields.items():
+        if field.exclude:
+            continue
         yield prefix + name
         entries = [f"{name}.{entry}" for entry in field.default] if isinstance(field.default, dict) else [name]
         for kind in (field.annotation, *get_args(field.annotation)):

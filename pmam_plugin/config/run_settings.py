@@ -15,42 +15,79 @@ class MixtureSettings(Settings):
     """Extra training clips, each the sum of two from one split."""
 
     per_clip: dict[Literal["strong", "synth", "weak", "unlabeled", "maestro"], NonNegativeInt] = {}
-    speed: Annotated[float, Field(ge=1, le=2)] = 1.5  # each part plays up to this many times faster or slower
+    """How many mixtures are made for each clip, by split, such as `{strong: 3, unlabeled: 1}`."""
+    speed: Annotated[float, Field(ge=1, le=2)] = 1.5
+    """Each part plays up to this many times faster or slower, which changes its pitch too."""
     equaliser_db: NonNegativeFloat = 15.0
+    """Each part goes through a random equaliser whose gains reach this many decibels."""
 
 
 class RuntimeSettings(Settings):
-    """How to run. Only `precision`, the devices and `compile`, which draws other dropout masks, change the result."""
+    """How to run. The devices, `precision`, `speedups`, `compile` and `accumulate` change the trained weights."""
 
-    gpus: NonNegativeInt | None = None  # on each node; 0 is the CPU, and None takes one GPU if there is one
+    gpus: NonNegativeInt | None = None
+    """GPUs on each node. 0 is the CPU, and null takes one GPU if there is one."""
     cpu_processes: PositiveInt = 1
+    """Training processes on each node, when there is no GPU."""
     nodes: PositiveInt = 1
+    """Machines that share the run. All must see the same files."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    compile: bool | None = None  # torch.compile for training on a GPU; None takes it for long phases
-    cuda_graph: bool = True  # on one GPU, record a step's kernels once and replay them
-    accumulate: PositiveInt = 1  # splits each step's batch into this many parts, to save memory
-    workers: NonNegativeInt | None = None  # None takes 4 on a GPU and 0 on the CPU
-    inference_batch: PositiveInt | None = None  # None takes 32 on a GPU and 8 on the CPU
-    energy_country: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = None  # such as FRA; turns CodeCarbon on
-    cache_dir: Path | None = None  # None takes $PMAM_CACHE, or else the user's cache folder
+    """`auto` takes bf16 where the hardware has it, fp16 on older GPUs, and fp32 otherwise."""
+    speedups: bool = True
+    """False turns off every speed-up (our kernels, compiling and the CUDA graph), so that torch's operations run."""
+    compile: bool | None = None
+    """Whether training on a GPU uses `torch.compile`. Null takes it for long phases."""
+    cuda_graph: bool = True
+    """On one GPU, record a step's kernels once and replay them."""
+    accumulate: PositiveInt = 1
+    """Splits each step's batch into this many parts, to save memory."""
+    workers: NonNegativeInt | None = None
+    """Processes that load batches. Null takes 4 on a GPU and 0 on the CPU."""
+    inference_batch: PositiveInt | None = None
+    """Clips that are scored at a time. Null takes 32 on a GPU and 8 on the CPU."""
+    energy_country: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = None
+    """A country's ISO code, such as FRA. It turns CodeCarbon on."""
+    cache_dir: Path | None = None
+    """Where converted audio is kept. Null takes `$PMAM_CACHE`, or else the user's cache folder."""
 
 
 class Config(Settings):
+    """Every setting of a run. `load_config` makes one from a preset or a file."""
+
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
-    classes: list[str] | None = None  # None takes them from the training labels
-    max_clips: PositiveInt | None = None  # of each split, for quick trials
-    embeddings: Path | None = None  # the folder of the baseline's HDF5 files, for the `stored` backbone
-    start_from: Path | None = None  # a finished run, whose pretrained trunk replaces `model` and `pretrain`
+    """On a CPU, the same seed, machine and number of threads give the same result to the bit."""
+    classes: list[str] | None = None
+    """The classes to detect, in order. Null takes them from the training labels."""
+    max_clips: PositiveInt | None = None
+    """Use only this many recordings of each split, for a quick trial."""
+    embeddings: Path | None = None
+    """The folder of the baseline's HDF5 files, for the `stored` backbone."""
+    start_from: Path | None = None
+    """A finished run, whose pretrained trunk replaces `model` and `pretrain`."""
     model: ModelSettings = PmamSettings()
+    """The network."""
     mixtures: MixtureSettings = MixtureSettings()
+    """Extra training clips, each the sum of two from one split."""
     pretrain: PretrainSettings = PretrainSettings()
+    """The rounds of prototypes and masked prediction, which need no labels."""
     finetune: FinetuneSettings = FinetuneSettings()
+    """Training on the labels, with a mean teacher."""
     decode: DecodeSettings = DecodeSettings()
+    """How the network's output becomes raw scores."""
     postprocess: dict[str, PostprocessorSettings] = Field(
         default={"median": PostprocessorSettings(), "sebb": PostprocessorSettings()}, min_length=1
     )
-    report: bool = True  # write RUN/report.html
+    """The post-processors by name. The one that validates best becomes the model's default."""
+    report: bool = True
+    """Whether to write `RUN/report.html`."""
     runtime: RuntimeSettings = RuntimeSettings()
+    """Devices, precision and memory."""
+    by_hand: frozenset[str] = Field(default=frozenset(), exclude=True, repr=False)
+    """Not a setting: the keys that came from the user's own files and overrides. `load_config` fills it in."""
+
+    def is_given_by_hand(self, key: str) -> bool:
+        """Whether the user set this dotted key, a group that holds it, or something inside it."""
+        return any(f"{key}.".startswith(f"{given}.") or given.startswith(f"{key}.") for given in self.by_hand)
 
     @model_validator(mode="after")
     def _pretraining_fits_the_model(self) -> Self:

@@ -1,6 +1,7 @@
 import pytest
 
 from pmam_plugin.config import load_config, preset_names
+from pmam_plugin.config.loading import with_defaults
 from pmam_plugin.errors import InputError
 
 
@@ -74,3 +75,17 @@ def test_a_batch_keeps_its_labelled_clips_when_a_strongly_labelled_split_is_abse
     assert batch.for_splits(["strong", "synth", "weak"]) == {"strong": 4, "synth": 2, "weak": 6}
     assert batch.for_splits(["synth", "unlabeled"]) == {"synth": 6, "unlabeled": 6}
     assert batch.for_splits(["weak"]) == {"weak": 12}
+
+
+def test_a_short_run_keeps_the_number_of_clips_that_was_asked_for():
+    assert load_config("demo", fast_dev_run=True).max_clips == 2
+    assert load_config("demo", ["max_clips=7"], fast_dev_run=True).max_clips == 7
+
+
+def test_settings_given_by_hand_win_over_derived_ones_and_a_presets_do_not(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: demo\nmixtures: {speed: 1.1}")
+    config = load_config(tmp_path / "mine.yaml", ["pretrain={epochs: 9}"])
+    derived = with_defaults(config, {"mixtures.speed": 1.2, "pretrain.epochs": 3, "pretrain.batch_size": 5})
+    assert (derived.mixtures.speed, derived.pretrain.epochs, derived.pretrain.batch_size) == (1.1, 9, 5)
+    assert derived.is_given_by_hand("pretrain")
+    assert not derived.is_given_by_hand("pretrain.batch_size")
