@@ -1,24 +1,31 @@
-"""Converted audio on disk, shared by all runs."""
+"""Converted audio on disk, shared by all runs.
+
+An entry is one file: the 16-bit samples, then a JSON description, then that description's length in four bytes.
+"""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from platformdirs import user_cache_path
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
-from pmam_plugin.audio.decoding import BLOCK, stream_audio
+from pmam_plugin.audio.decoding import BLOCK, Converter, audio_header, read_stretch, stream_audio
+from pmam_plugin.errors import InputError
 from pmam_plugin.files import fingerprint, replacing
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
+PCM = np.dtype("<i2")
+LENGTH_BYTES = 4
 
 
 def default_cache_dir() -> Path:
+    """`$PMAM_CACHE`, or our folder in the user's cache."""
     return Path(os.environ.get("PMAM_CACHE") or user_cache_path("pmam"))
 
 
@@ -29,33 +36,108 @@ class CachedAudio:
     file: Path
     samples: int
     scale: float
-    digest: str  # of the sound, so that moving or touching the original redoes no training
+    digest: str
+    """Of the converted samples, so that moving or touching the original redoes no training."""
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        with safe_open(self.file, "np") as file:
-            return file.get_slice("audio")[start : min(stop, self.samples)] * np.float32(self.scale)
+        """The samples from `start` up to `stop`, or up to the end, as float32."""
+        pcm = np.empty(max(min(stop, self.samples) - start, 0), PCM)
+        with self.file.open("rb") as file:
+            file.seek(start * PCM.itemsize)
+            if file.readinto(pcm.data) < pcm.nbytes:
+                raise InputError(f"{self.file}: this cache entry was cut off while in use. Run the command again.")
+        return pcm * np.float32(self.scale)
 
     def blocks(self) -> Iterator[np.ndarray]:
+        """All the samples, a block at a time."""
         return (self.read(start, start + BLOCK) for start in range(0, self.samples, BLOCK))
 
 
-def cached_audio(path: Path, rate: int, cache_dir: Path) -> CachedAudio:
-    """Convert `path`, unless that was done since the file last changed."""
+def cached_audio(
+    path: Path,
+    sample_rate: int,
+    cache_dir: Path,
+    excerpts: Sequence[tuple[float, float]] = (),
+    channel: int | None = None,
+) -> CachedAudio:
+    """Convert a file to mono at `sample_rate`, unless the cache holds a sound entry for it as it now is.
+
+    An entry is read through to check it, so keep the result instead of asking for every crop.
+
+    Args:
+        path: The recording.
+        sample_rate: To convert it to.
+        cache_dir: The cache.
+        excerpts: Onsets and offsets in seconds. If there are any, only they are converted, and stored end to end.
+        channel: Counted from 1. By default the channels are mixed.
+    """
     status = path.stat()
     stamp = fingerprint(CACHE_FORMAT, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    name = fingerprint(str(path.resolve()))
-    file = cache_dir / f"audio-{rate}" / name[:2] / f"{name}.safetensors"
+    name = fingerprint(str(path.resolve()), excerpts, channel)
+    file = cache_dir / f"audio-{sample_rate}" / name[:2] / f"{name}.pcm"
+    if entry := _read_entry(file, stamp):
+        return entry
+    if excerpts:
+        return _write_entry(file, stamp, _convert_excerpts(path, sample_rate, excerpts, channel))
+    return _write_entry(file, stamp, stream_audio(path, sample_rate, channel))
+
+
+def _convert_excerpts(
+    path: Path, sample_rate: int, excerpts: Sequence[tuple[float, float]], channel: int | None
+) -> Iterator[np.ndarray]:
+    """Each has exactly its length in samples, with silence where the file ends early."""
+    source_rate = audio_header(path).sample_rate
+    for onset, offset in excerpts:
+        converted = Converter(source_rate, sample_rate, path)(read_stretch(path, onset, offset, channel), last=True)
+        length = round((offset - onset) * sample_rate)
+        yield np.pad(converted[:length], (0, max(length - len(converted), 0)))
+
+
+def _read_entry(file: Path, stamp: str) -> CachedAudio | None:
+    """None for an entry that is absent, out of date or damaged."""
     try:
-        with safe_open(file, "np") as entry:
-            if entry.metadata()["stamp"] == stamp:
-                return CachedAudio(file, **json.loads(entry.metadata()["audio"]))
-    except (FileNotFoundError, SafetensorError):
-        pass
-    audio = np.concatenate(list(stream_audio(path, rate)))
-    scale = float(np.abs(audio).max(initial=1e-20)) / 32767
-    pcm = np.rint(np.divide(audio, scale, out=audio), out=audio).astype(np.int16)
-    digest = fingerprint(hashlib.sha256(pcm.data).hexdigest(), scale)
-    with replacing(file) as draft:
-        facts = json.dumps({"samples": len(pcm), "scale": scale, "digest": digest})
-        draft.write_bytes(save({"audio": pcm}, {"stamp": stamp, "audio": facts}))
-    return CachedAudio(file, len(pcm), scale, digest)
+        with file.open("rb") as entry:
+            end = entry.seek(-LENGTH_BYTES, os.SEEK_END)
+            length = int.from_bytes(entry.read(), "little")
+            entry.seek(end - length)
+            description = json.loads(entry.read(min(length, BLOCK)))
+            if description.pop("stamp") != stamp:
+                return None
+            audio = CachedAudio(file, **description)
+            return audio if _digest(entry, audio.samples, audio.scale) == audio.digest else None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+def _write_entry(file: Path, stamp: str, blocks: Iterable[np.ndarray]) -> CachedAudio:
+    with replacing(file) as draft, draft.open("w+b") as entry:
+        scale = _write_samples(entry, blocks, file.parent)
+        samples = entry.tell() // PCM.itemsize
+        audio = CachedAudio(file, samples, scale, _digest(entry, samples, scale))
+        description = json.dumps({"stamp": stamp, "samples": samples, "scale": scale, "digest": audio.digest}).encode()
+        entry.seek(0, os.SEEK_END)
+        entry.write(description + len(description).to_bytes(LENGTH_BYTES, "little"))
+    return audio
+
+
+def _write_samples(entry: IO[bytes], blocks: Iterable[np.ndarray], scratch: Path) -> float:
+    """Returns their scale. That is known only at the end, so a long recording waits on disk and not in memory."""
+    block_bytes = BLOCK * np.dtype(np.float32).itemsize
+    with tempfile.SpooledTemporaryFile(block_bytes, dir=scratch) as waiting:
+        peak = np.float32(1e-20)
+        for block in blocks:
+            peak = np.abs(block).max(initial=peak)
+            waiting.write(block.data)
+        scale = float(peak) / np.iinfo(PCM).max
+        waiting.seek(0)
+        while floats := waiting.read(block_bytes):
+            entry.write(np.rint(np.frombuffer(floats, np.float32) / scale).astype(PCM).data)
+    return scale
+
+
+def _digest(entry: IO[bytes], samples: int, scale: float) -> str:
+    digest = hashlib.sha256()
+    entry.seek(0)
+    for start in range(0, samples, BLOCK):
+        digest.update(entry.read(min(BLOCK, samples - start) * PCM.itemsize))
+    return fingerprint(digest.hexdigest(), scale)

@@ -12,30 +12,12 @@ import numpy as np
 import soundfile
 import soxr
 
+from pmam_plugin.audio.finding import clip_id, find_files  # noqa: F401
 from pmam_plugin.errors import InputError
 
-AUDIO_SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff"}
-LITTER = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}
 BLOCK = 1 << 20  # samples decoded at a time
-RATES, MAX_CHANNELS = (1000, 768_000), 1024
+RATES, MAX_CHANNELS = (100, 768_000), 1024
 UNKNOWN_WAV_SIZE = 0x7FFFF000  # programs that write to a pipe declare this many bytes or more
-
-
-def clip_id(filename: str) -> str:
-    """A file's name without its audio suffix. Names may hold other dots, as DESED's do."""
-    stem, dot, suffix = filename.rpartition(".")
-    return stem if dot + suffix.lower() in AUDIO_SUFFIXES else filename
-
-
-def find_files(folder: Path, suffixes: set[str] = AUDIO_SUFFIXES) -> list[Path]:
-    """Files at any depth, without the hidden ones that operating systems leave."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes
-        and not path.is_dir()
-        and not any(part.startswith((".", "~$")) or part in LITTER for part in path.relative_to(folder).parts)
-    )
 
 
 def _check_rate(rate: int, origin: object) -> None:
@@ -66,8 +48,12 @@ def _open(path: Path) -> Iterator[soundfile.SoundFile]:
 
 
 class Header(NamedTuple):
-    rate: int
+    sample_rate: int
     duration: float
+
+    @property
+    def rate(self) -> int:
+        return self.sample_rate
 
 
 def audio_header(path: Path) -> Header:
@@ -88,13 +74,16 @@ def as_samples(audio: Any, origin: object = "The audio") -> np.ndarray:
 class Converter:
     """Turns chunks `[N]` or `[N,channels]` into mono float32 at another rate, with no seams between them."""
 
-    def __init__(self, source_rate: int, rate: int, origin: object = "The audio") -> None:
+    def __init__(self, source_rate: int, rate: int, origin: object = "The audio", channel: int | None = None) -> None:
+        self.channel = channel
         _check_rate(source_rate, origin)
         self.origin = origin
         self.resampler = None if source_rate == rate else soxr.ResampleStream(source_rate, rate, 1)
 
     def __call__(self, chunk: np.ndarray, *, last: bool = False) -> np.ndarray:
         chunk = as_samples(chunk, self.origin)
+        if self.channel and chunk.ndim == 2:
+            chunk = chunk[:, self.channel - 1]
         mono = np.ascontiguousarray(
             chunk
             if chunk.ndim == 1
@@ -111,15 +100,23 @@ class Converter:
         return self(np.zeros(0), last=True)
 
 
-def stream_audio(path: Path, rate: int | None) -> Iterator[np.ndarray]:
+def stream_audio(path: Path, rate: int | None, channel: int | None = None) -> Iterator[np.ndarray]:
     """Mono chunks at `rate`, or at the file's own."""
     with _open(path) as file:
-        convert = Converter(file.samplerate, rate or file.samplerate, path)
+        convert = Converter(file.samplerate, rate or file.samplerate, path, channel)
         while len(block := file.read(BLOCK // file.channels, dtype="float32")):
             yield convert(block)
         if file.tell() < file.frames - file.samplerate // 2:  # an MP3 header's length is only an estimate
             raise InputError(f"{path}: truncated; it ends after {file.tell() / file.samplerate:.1f} s.")
         yield convert.flush()
+
+
+def read_stretch(path: Path, onset: float, offset: float, channel: int | None = None) -> np.ndarray:
+    """Mono samples between two times in seconds, at the file's own sample rate."""
+    with _open(path) as file:
+        start = file.seek(min(max(round(onset * file.samplerate), 0), file.frames))
+        block = file.read(max(round(offset * file.samplerate) - start, 0), dtype="float32")
+        return Converter(file.samplerate, file.samplerate, path, channel)(block)
 
 
 def sound_digest(path: Path) -> str:

@@ -60,7 +60,7 @@ def initialise(
                 write_weak(table, {names[path]: annotations.tags[path] for path in paths})
             else:
                 write_strong(table, {names[path]: sorted(annotations.events[path]) for path in paths}, soft=True)
-        content = {"data": block | {"audio_max_len": 10}}
+        content = {"data": block}
         (draft / "data.yaml").write_text(yaml.safe_dump(content, sort_keys=False, allow_unicode=True), encoding="utf-8")
     return out / "data.yaml"
 

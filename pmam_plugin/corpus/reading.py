@@ -8,7 +8,7 @@ from pathlib import Path
 from pmam_plugin.audio.decoding import audio_header
 from pmam_plugin.audio.finding import AudioFolder
 from pmam_plugin.corpus import maestro
-from pmam_plugin.corpus.data_file import SPLITS, TRAINING_SPLITS, DataFile, Source
+from pmam_plugin.corpus.data_file import DEFAULT_CLIP_SECONDS, DataFile, Source
 from pmam_plugin.corpus.labels import (
     ClassNames,
     Event,
@@ -19,6 +19,7 @@ from pmam_plugin.corpus.labels import (
     read_strong,
     read_weak,
 )
+from pmam_plugin.corpus.roles import TRAINING_SPLITS, Role, kind_of
 from pmam_plugin.errors import InputError, some_of
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ class Recording:
     tags: tuple[str, ...] | None = None  # None without weak labels
     # Sorted, disjoint (onset, offset) that nobody judged. A class's own events stay known to be there.
     unjudged: tuple[tuple[float, float], ...] = ()
+    sample_rate: int = 0  # the file's own
+    excerpts: tuple[tuple[float, float], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,17 @@ class Corpus:
     splits: dict[str, Split]
     embeddings: Path | None = None  # the folder of HDF5 files that a stock config names
     maestro_only: frozenset[str] = frozenset()  # classes that no other dataset annotates
+    clip_seconds_given: bool = False
+    channel: int | None = None
+
+    def with_role(self, role: Role) -> list[str]:
+        """The names of the splits that have that role."""
+        return [name for name in self.splits if kind_of(name).role == role]
+
+    @property
+    def validation_splits(self) -> list[str]:
+        """Those that have something to score."""
+        return [name for name in self.with_role("validation") if self.splits[name].classes]
 
     def annotated(self, split: str) -> list[bool]:
         """For each class, whether its absence from this split's labels means that it is absent."""
@@ -112,7 +126,10 @@ def load_corpus(data_file: Path, classes: Sequence[str] | None = None, only: Col
     """Read every label and audio header. Without `classes`, they are those of the training labels."""
     data = DataFile(data_file)
     sources = {
-        name: source for name in SPLITS if name in (only or SPLITS.keys() - {"eval"}) if (source := data.source(name))
+        name: source
+        for name in data.split_names
+        if (name != "eval" if not only else name in only or (name.startswith("test_") and "test" in only))
+        if (source := data.source(name))
     }
     if not sources:
         raise InputError(f"{data_file}: names no audio" + (f" for {' or '.join(only)}." if only else "."))
@@ -127,9 +144,13 @@ def load_corpus(data_file: Path, classes: Sequence[str] | None = None, only: Col
         splits[name] = _read_split(name, source, spellings)
     _refuse_shared_files(splits)
 
+    given = data.options.audio_max_len
+    corpus = Corpus(
+        given or DEFAULT_CLIP_SECONDS, (), {}, data.embeddings, frozenset(), bool(given), data.options.channel
+    )
     found = list(classes or sorted(names.spellings.values()))
     if not set(maestro.CLASSES) <= set(found) and "maestro" not in splits and "maestro_test" not in splits:
-        return Corpus(data.clip_seconds, tuple(found), splits, data.embeddings)
+        return replace(corpus, classes=tuple(found), splits=splits)
     elsewhere = {label for split in splits.values() if not split.is_maestro for label in split.classes}
     if "maestro" in splits:
         found += [name for name in maestro.CLASSES if name not in found]
@@ -137,8 +158,8 @@ def load_corpus(data_file: Path, classes: Sequence[str] | None = None, only: Col
     elif only is None and not set(maestro.SCORED_CLASSES) <= set(found):
         log.warning("real_maestro_val is not used, as the model is not trained on MAESTRO's classes.")
         del splits["maestro_test"]
-    return Corpus(
-        data.clip_seconds, tuple(found), splits, data.embeddings, frozenset(maestro.CLASSES) & set(found) - elsewhere
+    return replace(
+        corpus, classes=tuple(found), splits=splits, maestro_only=frozenset(maestro.CLASSES) & set(found) - elsewhere
     )
 
 
@@ -171,7 +192,8 @@ def _read_split(name: str, source: Source, names: ClassNames) -> Split:
             events = tuple(merge_overlaps(strong[filename])) if strong else None
             tags = tuple(sorted(weak[filename])) if weak else None
             try:
-                recordings.append(Recording(clip, path, audio_header(path).duration, events, tags))
+                header = audio_header(path)
+                recordings.append(Recording(clip, path, header.duration, events, tags, (), header.sample_rate))
                 check_recording(recordings[-1], origin)
             except InputError as fault:
                 faults[filename] = fault

@@ -1,0 +1,16 @@
+"""Tables for the terminal."""
+
+from collections.abc import Sequence
+
+COLUMN_GAP = 3
+
+
+def text_table(rows: Sequence[Sequence[object]]) -> str:
+    """Lay out rows of equal length, with the first column aligned to the left and the others to the right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    name_width, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = []
+    for name, *values in cells:
+        aligned = (value.rjust(width + COLUMN_GAP) for value, width in zip(values, widths, strict=True))
+        lines.append(name.ljust(name_width) + "".join(aligned))
+    return "\n".join(lines)
