@@ -15,17 +15,27 @@ from pmam_plugin.registry import Registry
 
 Parameters = dict[str, float]
 SCORES_AT_A_TIME = 50_000  # so that the temporaries stay in the cache
+MAX_LENGTH = 600.0  # seconds, of any filter
 
 
-def median(boundaries: np.ndarray, rows: np.ndarray, length: float = 0.32) -> list[Track]:
-    """The window is an odd number of frames, so that it shifts nothing: an even number grows by one."""
+def median(boundaries: np.ndarray, rows: np.ndarray, length: float = 0.32, even: float = 0) -> list[Track]:
+    """A median filter of `length` seconds, where 0 is no filter. The ends are mirrored.
+
+    An even number of frames grows by one, so that nothing shifts. With `even` set to 1 it stays, as in SciPy: the
+    window then reaches one frame further back than ahead, and the upper of the two middle values is taken.
+    """
+    if not length:
+        return [Track(boundaries, row) for row in rows]
     frames = np.diff(boundaries)
     if len(frames) > 2 and np.ptp(frames[:-1]) > 0.05 * frames[0]:
         raise InputError("The median filter needs frames of equal length. These scores look post-processed already.")
-    reach = round(round(length / frames[0], 4)) // 2 if len(frames) > 1 else 0
+    size = round(round(length / frames[0], 4)) if len(frames) > 1 else 1
+    reach = size // 2
+    if not (even and size):
+        size = 2 * reach + 1
     padded = np.pad(rows, ((0, 0), (reach, reach)), mode="symmetric")
     # SciPy's fast method is for one dimension, and the padding keeps the rows apart.
-    filtered = scipy.ndimage.median_filter(padded.ravel(), 2 * reach + 1).reshape(padded.shape)
+    filtered = scipy.ndimage.median_filter(padded.ravel(), size).reshape(padded.shape)
     return [Track(boundaries, row) for row in filtered[:, reach : reach + len(frames)]]
 
 
@@ -39,14 +49,25 @@ def segments(boundaries: np.ndarray, rows: np.ndarray, length: float = 1.0) -> l
 
 
 class Postprocessor(NamedTuple):
-    apply: Callable[..., list[Track]]  # takes `boundaries[T+1]`, `rows[n,T]` and the parameters
-    candidates: Sequence[Parameters]  # what tuning tries; the first is the default
+    """An entry of `POSTPROCESSORS`.
+
+    Args:
+        apply: takes `boundaries[T+1]` in seconds, `rows[n,T]` of scores and the parameters by name, and returns a
+            `Track` for each row. Parameters whose names end in `length` are seconds.
+        candidates: the sets of parameters that tuning tries. The first is the default.
+        may_be_zero: the parameters that may be 0. All others must be positive.
+    """
+
+    apply: Callable[..., list[Track]]
+    candidates: Sequence[Parameters]
+    may_be_zero: Sequence[str] = ()
 
 
+_MEDIAN_LENGTHS = (0.32, 0.08, 0.16, 0.48, 0.64, 0.96, 1.28, 1.92, 0.0)
 _MERGES = [{"merge_abs": value} for value in (0.2, 0.15, 0.3)] + [{"merge_rel": value} for value in (1.5, 2.0, 3.0)]
 POSTPROCESSORS: Registry[Postprocessor] = Registry(
     "postprocessors",
-    median=Postprocessor(median, [{"length": length} for length in (0.32, 0.08, 0.16, 0.48, 0.64, 0.96, 1.28, 1.92)]),
+    median=Postprocessor(median, [{"length": length} for length in _MEDIAN_LENGTHS], may_be_zero=["length", "even"]),
     sebb=Postprocessor(sebb, [{"step_filter_length": tau, **merge} for tau in (0.48, 0.32, 0.64) for merge in _MERGES]),
     segments=Postprocessor(segments, [{"length": 1.0}]),
 )
@@ -67,10 +88,17 @@ class Filter(NamedTuple):
         for name, value in parameters.items():
             if name not in known:
                 raise InputError(f"{method} has no parameter '{name}'. {suggestion(name, known)}")
-            if not value > 0:
-                raise InputError(f"{method}: {name} must be positive.")
+            if not (value > 0 or (value == 0 and name in postprocessor.may_be_zero)):
+                raise InputError(f"{method}: {name} must be positive, not {value:g}.")
+            if name.endswith("length") and value > MAX_LENGTH:
+                raise InputError(f"{method}: {name} is {value:g}, and the limit is {MAX_LENGTH:g} seconds.")
         usual = next((c for c in postprocessor.candidates if parameters.keys() <= c.keys()), {})
         return cls(method, usual | parameters)
+
+    @property
+    def length(self) -> float:
+        """The longest of its lengths, in seconds."""
+        return max((value for name, value in self.parameters.items() if name.endswith("length")), default=0.0)
 
     def __call__(self, tracks: Sequence[Track]) -> list[Track]:
         """Neighbours with the same boundaries go through together."""
@@ -85,10 +113,24 @@ class Filter(NamedTuple):
         return filtered
 
 
+class Postprocessing(NamedTuple):
+    """One method's filter and threshold for each class."""
+
+    filters: dict[str, Filter]
+    thresholds: dict[str, float]
+
+
 def postprocess(scores: Mapping[str, Scores], filters: Mapping[str, Filter]) -> dict[str, Scores]:
-    """`scores` by clip, and `filters` by class."""
-    by_class = {name: chosen([clip.track(name) for clip in scores.values()]) for name, chosen in filters.items()}
+    """Filter `scores`, which are by clip, with `filters`, which are by class. Classes with no filter are left out."""
+    sharing: dict[str, list[str]] = {}  # classes with the same filter go through together
+    for name, chosen in filters.items():
+        sharing.setdefault(repr(chosen), []).append(name)
+    tracks: dict[tuple[str, str], Track] = {}
+    for names in sharing.values():
+        pairs = list(itertools.product(scores, names))
+        filtered = filters[names[0]]([scores[clip].track(name) for clip, name in pairs])
+        tracks.update(zip(pairs, filtered, strict=True))
     return {
-        clip: Scores.from_tracks({name: by_class[name][row] for name in raw.classes})
-        for row, (clip, raw) in enumerate(scores.items())
+        clip: Scores.from_tracks({name: tracks[clip, name] for name in raw.classes if name in filters})
+        for clip, raw in scores.items()
     }

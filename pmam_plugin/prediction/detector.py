@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,13 +13,15 @@ from pmam_plugin.audio.finding import name_inputs
 from pmam_plugin.config.decoding_settings import DecodeSettings
 from pmam_plugin.corpus.labels import Event
 from pmam_plugin.errors import InputError, some_of, suggestion
-from pmam_plugin.evaluation.postprocess import Filter
+from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.files import describing, read_versioned, write_json
-from pmam_plugin.hardware import choose_device, reuse_freed_memory
+from pmam_plugin.hardware import choose_device, choose_precision
 from pmam_plugin.models.storage import WEIGHTS, load_model, save_model
-from pmam_plugin.prediction.scorer import Scorer
-from pmam_plugin.prediction.streams import Postprocessing, ScoreStream, Stream, Update, filter_recordings
+from pmam_plugin.prediction.many_files import Failure, detect_in_files
+from pmam_plugin.prediction.scorer import NO_AUDIO, Scorer
+from pmam_plugin.prediction.streams import ScoreStream, Stream, Update, filter_recordings
+from pmam_plugin.prediction.windows import Engine
 
 DETECTOR_FORMAT = 1
 DETECTOR_FILE = "detector.json"
@@ -26,24 +29,36 @@ LIVE_BLOCK = 0.5  # seconds
 Audio = str | Path | np.ndarray
 
 
-def model_folder(path: Path) -> Path:
-    """`path` is a model's folder, its weights file, or the run that holds it."""
-    for folder in (path / "model", path, *([path.parent] if path.name == WEIGHTS else [])):
+def model_folder(path: str | Path) -> Path:
+    """The folder with a detector's files, given that folder, its weights file, or the run that holds it."""
+    path = Path(path)
+    for folder in (path / "model", path.parent if path.name == WEIGHTS else path):
         if (folder / DETECTOR_FILE).is_file():
             return folder
     raise InputError(f"{path}: neither a run that has finished fine-tuning nor a model folder (RUN/model).")
 
 
-def _member_folders(folder: Path, count: int) -> list[Path]:
-    return [folder] if count == 1 else [folder / f"member-{number + 1}" for number in range(count)]
+class _Opened(NamedTuple):
+    scores: ScoreStream
+    chunks: Iterable[np.ndarray]
 
 
 @dataclass(eq=False)
 class Detector:
-    """The raw scores of several members are averaged, on the finest of their frame grids."""
+    """Finds sound events in audio of any length, sample rate and number of channels.
+
+    Args:
+        members: the networks. The raw scores of several are averaged, on the finest of their frame grids.
+        postprocessing: each method's filters and thresholds, by its name. The first is the default.
+
+    Example:
+        detector = Detector.load("run")
+        for event in detector.events("dawn.flac"):
+            print(event.label, event.onset, event.offset, event.confidence)
+    """
 
     members: Sequence[Scorer]
-    postprocessing: dict[str, Postprocessing] = field(default_factory=dict)  # the first is the default
+    postprocessing: dict[str, Postprocessing] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.members = sorted(self.members, key=lambda member: member.grid.hop / member.grid.sample_rate)
@@ -55,92 +70,147 @@ class Detector:
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device | None = None, precision: str = "auto") -> "Detector":
-        folder, device = model_folder(Path(path)), choose_device(device)
-        if device.type == "cpu":
-            reuse_freed_memory()
+        """Read a stored detector. It needs no network connection, and runs no code from the files.
+
+        Args:
+            path: a run, or its `model` folder.
+            device: such as "cpu" or "cuda:1". By default a GPU, if there is one.
+            precision: fp32, bf16, fp16, or auto for the fastest that the device has.
+        """
+        folder = model_folder(path)
+        device = choose_device(device)
+        choose_precision(precision, device)  # an unknown one is refused before the weights are read
         saved = read_versioned(folder / DETECTOR_FILE, DETECTOR_FORMAT)
         with describing(folder / DETECTOR_FILE):
             decodings = [DecodeSettings(**decoding) for decoding in saved["members"]]
-            postprocessing = {
-                method: Postprocessing(
-                    {name: Filter(entry["method"], entry["parameters"]) for name, entry in by_class.items()},
-                    {name: entry["threshold"] for name, entry in by_class.items()},
-                )
-                for method, by_class in saved["postprocessing"].items()
-            }
+            postprocessing = {method: _from_json(by_class) for method, by_class in saved["postprocessing"].items()}
         members = [
             Scorer(load_model(member).to(device).eval(), decoding, precision)
             for member, decoding in zip(_member_folders(folder, len(decodings)), decodings, strict=True)
         ]
         return cls(members, postprocessing)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | Path) -> None:
+        """Write the weights as safetensors and the rest as JSON into `folder`, for `load`."""
+        folder = Path(folder)
         for member, target in zip(self.members, _member_folders(folder, len(self.members)), strict=True):
             save_model(member.model, target)
-        postprocessing = {
-            method: {name: {**filters[name]._asdict(), "threshold": thresholds[name]} for name in self.classes}
-            for method, (filters, thresholds) in self.postprocessing.items()
+        content = {
+            "format": DETECTOR_FORMAT,
+            "members": [member.decode.model_dump() for member in self.members],
+            "postprocessing": self.describe_postprocessing(),
         }
-        members = [member.decode.model_dump() for member in self.members]
-        write_json(
-            folder / DETECTOR_FILE, {"format": DETECTOR_FORMAT, "members": members, "postprocessing": postprocessing}
-        )
+        write_json(folder / DETECTOR_FILE, content)
+
+    def describe_postprocessing(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """By method and class, the filter's `method` and `parameters` and the `threshold`, as JSON can hold them."""
+        return {
+            method: {
+                name: {**chosen.filters[name]._asdict(), "threshold": chosen.thresholds[name]} for name in self.classes
+            }
+            for method, chosen in self.postprocessing.items()
+        }
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The class names, in the order of the scores' columns."""
         return self.members[0].model.classes
 
     def chosen(self, method: str | None = None) -> Postprocessing:
+        """The filters and thresholds of `method`; by default, of the one that validated best."""
+        if not self.postprocessing:
+            raise InputError("This detector has no post-processing, so it gives scores but no events.")
         method = method or next(iter(self.postprocessing))
         if method not in self.postprocessing:
             raise InputError(f"This model has no '{method}' post-processing. {suggestion(method, self.postprocessing)}")
         return self.postprocessing[method]
 
     def require_backbones(self) -> None:
+        """Raise an InputError if a member cannot take audio, as it reads stored embeddings."""
         if any(member.model.trunk.backbone.reads_files for member in self.members):
             raise InputError(
                 "This model reads stored embeddings, so it scores only the splits of a data file. For any audio, "
                 "train with a backbone, such as model.backbone.name=beats."
             )
 
+    def engines(self) -> list[Engine]:
+        """A new sliding-window engine for each member."""
+        self.require_backbones()
+        return [member.engine() for member in self.members]
+
     def scores(self, audio: Audio, sample_rate: int | None = None) -> Scores:
-        """Raw scores for a file, or for an array `[N]` or `[N,channels]` with its `sample_rate`."""
-        stream, chunks = self._open(audio, sample_rate)
-        return Scores.joined([*map(stream.push, chunks), stream.push(np.zeros(0, np.float32), last=True)])
+        """The raw frame scores of a whole recording: `values[T,C]` between `boundaries[T+1]`, in seconds.
+
+        Args:
+            audio: a file, or an array `[N]` or `[N,channels]` of floats, int16 or int32.
+            sample_rate: the array's, in Hz.
+        """
+        opened = self._open(audio, sample_rate)
+        parts = [opened.scores.push(chunk) for chunk in opened.chunks]
+        return Scores.joined([*parts, opened.scores.push(NO_AUDIO, last=True)])
 
     def postprocess(self, raw: Scores, method: str | None = None) -> Scores:
+        """Filter what `scores` gave, by "median" or "sebb"; by default, by the method that validated best."""
         return filter_recordings({"": raw}, self.chosen(method).filters)[""]
 
     def events(self, audio: Audio, sample_rate: int | None = None, method: str | None = None) -> list[Event]:
+        """A recording's events in order of onset, each with its highest post-processed score as its confidence.
+
+        Args:
+            audio: a file, or an array `[N]` or `[N,channels]` of floats, int16 or int32.
+            sample_rate: the array's, in Hz.
+            method: "median" or "sebb"; by default, the one that validated best.
+        """
         return sorted(event for update in self.updates(audio, sample_rate, method) for event in update.events)
 
     def predict(self, *inputs: str | Path, method: str | None = None) -> dict[str, list[Event]]:
-        """The events in each of these files, and in each audio file in these folders."""
-        return {found.name: self.events(found.path, method=method) for found in name_inputs(map(Path, inputs))}
+        """By file name, the events in each of these files, and in each audio file in these folders."""
+        recordings = name_inputs(map(Path, inputs))
+        events: dict[str, list[Event]] = {recording.name: [] for recording in recordings}
+        for step in detect_in_files(self.engines(), recordings, self.chosen(method)):
+            if isinstance(step, Failure):
+                raise step.error
+            events[step.recording.name] += step.update.events
+        return {name: sorted(found) for name, found in events.items()}
 
     def updates(self, audio: Audio, sample_rate: int | None = None, method: str | None = None) -> Iterator[Update]:
-        """Scores and events a stretch at a time, for recordings too long to hold."""
-        scores, chunks = self._open(audio, sample_rate)
-        stream = Stream(scores, self.chosen(method))
-        yield from map(stream.push, chunks)
+        """Scores and events a stretch at a time, for recordings too long to hold. Its arguments are as for `events`."""
+        opened = self._open(audio, sample_rate)
+        stream = Stream(opened.scores, self.chosen(method))
+        for chunk in opened.chunks:
+            yield stream.push(chunk)
         yield stream.finish()
 
     def stream(self, sample_rate: int) -> Stream:
-        """For live audio. It uses the median filters, as a cSEBB box has no confidence until it ends."""
+        """A stream for live audio. It uses the median filters, as a cSEBB box has no confidence until it ends.
+
+        Example:
+            stream = detector.stream(sample_rate=48_000)
+            for chunk in microphone:
+                print(stream.push(chunk).events)
+            print(stream.finish().events)
+        """
         medians = self.chosen("median")
         frame = self.members[0].grid.hop / self.members[0].grid.sample_rate
-        context = max(median.parameters["length"] for median in medians.filters.values()) / 2 + 2 * frame
-        return Stream(ScoreStream(self.members, sample_rate), medians, max(LIVE_BLOCK, 2 * frame), context)
+        context = max(median.length for median in medians.filters.values()) / 2 + 2 * frame
+        return Stream(ScoreStream(self.engines(), sample_rate), medians, max(LIVE_BLOCK, 2 * frame), context)
 
-    def _open(self, audio: Audio, sample_rate: int | None) -> tuple[ScoreStream, Iterable[np.ndarray]]:
-        self.require_backbones()
+    def _open(self, audio: Audio, sample_rate: int | None) -> _Opened:
+        engines = self.engines()
         if isinstance(audio, str | Path):
-            return ScoreStream(self.members, audio_header(Path(audio)).rate, audio), stream_audio(Path(audio), None)
+            path = Path(audio)
+            return _Opened(ScoreStream(engines, audio_header(path).rate, path), stream_audio(path, None))
         if sample_rate is None:
             raise InputError("An array of audio needs its sample_rate.")
         samples = as_samples(audio)
-        if samples.ndim == 2 and samples.shape[1] > samples.shape[0]:
-            raise InputError(f"The audio has the shape {samples.shape}. Put time first and the channels last.")
-        return ScoreStream(self.members, sample_rate), (
-            samples[at : at + BLOCK] for at in range(0, len(samples), BLOCK)
-        )
+        chunks = (samples[start : start + BLOCK] for start in range(0, len(samples), BLOCK))
+        return _Opened(ScoreStream(engines, sample_rate), chunks)
+
+
+def _member_folders(folder: Path, count: int) -> list[Path]:
+    return [folder] if count == 1 else [folder / f"member-{number + 1}" for number in range(count)]
+
+
+def _from_json(by_class: dict[str, dict[str, Any]]) -> Postprocessing:
+    filters = {name: Filter(entry["method"], entry["parameters"]) for name, entry in by_class.items()}
+    return Postprocessing(filters, {name: entry["threshold"] for name, entry in by_class.items()})

@@ -29,8 +29,8 @@ def predict(
 ) -> dict[str, str]:
     """Write events.tsv, scores/ and a folder for each format under `out`. Returns what was wrong, by file name."""
     detector.chosen(method)
-    for unknown in set(formats) - FORMATS.keys():
-        raise InputError(f"There is no format '{unknown}'. {suggestion(unknown, FORMATS)}")
+    if unknown := sorted(set(formats) - FORMATS.keys()):
+        raise InputError(f"There is no format '{unknown[0]}'. {suggestion(unknown[0], FORMATS)}")
     recordings, out = name_inputs(map(Path, inputs)), Path(out)
     detector.require_backbones()
     claim_empty(out, "scores")

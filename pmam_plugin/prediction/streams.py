@@ -5,89 +5,134 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmam_plugin.audio.decoding import Converter
+from pmam_plugin.audio.decoding import Converter, as_samples
 from pmam_plugin.corpus.labels import Event
 from pmam_plugin.errors import InputError
-from pmam_plugin.evaluation.postprocess import Filter, postprocess
+from pmam_plugin.evaluation.postprocess import Filter, Postprocessing, postprocess
 from pmam_plugin.evaluation.scores import Scores, average
-from pmam_plugin.prediction.scorer import Scorer
-from pmam_plugin.prediction.windows import Stitcher, Windower
+from pmam_plugin.prediction.scorer import NO_AUDIO
+from pmam_plugin.prediction.windows import Engine
 
-BLOCK, CONTEXT = 600.0, 60.0  # seconds that are post-processed at a time, and that are seen on either side of them
-
-
-class Postprocessing(NamedTuple):
-    """One method's filter and threshold for each class."""
-
-    filters: dict[str, Filter]
-    thresholds: dict[str, float]
+BLOCK = 600.0  # seconds that are post-processed at a time
+CONTEXT = 60.0  # seconds that are seen on either side of them, at least
+FEW_CHANNELS = 8  # a chunk with no more columns than this is taken to have time first, however short it is
+RESAMPLER_DELAY = 4000  # samples at the lower of its two rates, at most
 
 
-class _MemberStream:
-    """One network's scores. `held` has those that are final and that the others have not caught up with."""
+class _Member:
+    """One network's part in a `ScoreStream`."""
 
-    def __init__(self, scorer: Scorer, sample_rate: int, origin: object) -> None:
-        self.scorer, grid, classes = scorer, scorer.grid, scorer.model.classes
-        self.convert = Converter(sample_rate, grid.sample_rate, origin)
-        self.windower, self.stitcher = Windower(grid), Stitcher(grid, len(classes))
-        self.frames = 0
-        self.held = Scores(np.zeros(1), np.zeros((0, len(classes)), np.float32), classes)
+    def __init__(self, engine: Engine, sample_rate: int, origin: object) -> None:
+        self.engine = engine
+        self.passage = engine.start()
+        self._convert = Converter(sample_rate, engine.grid.sample_rate, origin)
+        self._held = self.passage.take()  # final scores that the other members have not caught up with
 
-    def push(self, chunk: np.ndarray, duration: float | None) -> None:
-        """`duration` is the whole recording's, once it has ended."""
-        ended, size, grid = duration is not None, self.scorer.windows_at_a_time, self.scorer.grid
-        windows = self.windower.push(self.convert(chunk, last=ended)) + (self.windower.finish() if ended else [])
-        scored = (s for at in range(0, len(windows), size) for s in self.scorer.score_windows(windows[at : at + size]))
-        final = [self.stitcher.add(window.start, scores) for window, scores in zip(windows, scored, strict=True)]
-        values = np.concatenate([self.held.values[:0], *final, *([self.stitcher.finish()] if ended else [])])
-        edges = np.arange(self.frames, self.frames + len(values) + 1) * grid.hop / grid.sample_rate
-        self.frames += len(values)
-        self.held = Scores.joined([self.held, Scores(edges, values, self.held.classes)])
-        if duration is not None:
-            self.held.boundaries[-1] = duration
+    def feed(self, chunk: np.ndarray, *, last: bool) -> None:
+        self.engine.feed(self.passage, self._convert(chunk, last=last), last=last)
+
+    def gather(self, duration: float) -> Scores:
+        """All that is final and not released. Resampling rounds the end, so `duration` sets it."""
+        self._held = Scores.joined([self._held, self.passage.take()])
+        if self.passage.finished:
+            self._held.boundaries[-1] = duration
+        return self._held
+
+    def release(self, stop: float) -> Scores:
+        released = self._held.between(0, stop)
+        self._held = self._held.between(stop, np.inf)
+        return released
 
 
 class ScoreStream:
-    """Chunks of audio at any rate in; out, the raw scores that no later audio will change."""
+    """Chunks of one recording at any sample rate in; out, the raw scores that no later audio will change.
 
-    def __init__(self, scorers: Sequence[Scorer], sample_rate: int, origin: object = "The audio") -> None:
-        self.members = [_MemberStream(scorer, sample_rate, origin) for scorer in scorers]
-        self.sample_rate, self.origin, self.samples = sample_rate, origin, 0
+    There is one engine for each network of a detector, the one with the finest frames first. Other recordings may
+    share them. `origin` names the audio in errors.
+    """
+
+    def __init__(self, engines: Sequence[Engine], sample_rate: int, origin: object = "The audio") -> None:
+        self._members = [_Member(engine, sample_rate, origin) for engine in engines]
+        self._sample_rate = sample_rate
+        self._origin = origin
+        self._samples = 0
+        self._channels = 1
+        self._ended = False
+
+    @property
+    def finished(self) -> bool:
+        """Whether the audio has ended and all of it is scored."""
+        return all(member.passage.finished for member in self._members)
+
+    @property
+    def delay(self) -> float:
+        """Seconds of audio after a frame by which its score is final."""
+        grids = [member.engine.grid for member in self._members]
+        window = max(grid.samples / grid.sample_rate for grid in grids)
+        return window + RESAMPLER_DELAY / min(self._sample_rate, *(grid.sample_rate for grid in grids))
+
+    def feed(self, chunk: np.ndarray, *, last: bool = False) -> None:
+        """Take `chunk[N]` or `chunk[N,channels]`. Its windows wait until their batch is full."""
+        if self._ended:
+            raise InputError("This stream has been finished. Start another.")
+        chunk = as_samples(chunk, self._origin)
+        if chunk.ndim == 2:
+            if chunk.shape[1] > max(len(chunk), FEW_CHANNELS, self._channels):
+                raise InputError(f"{self._origin} has the shape {chunk.shape}. Put time first and the channels last.")
+            self._channels = chunk.shape[1]
+        for member in self._members:
+            member.feed(chunk, last=last)
+        self._samples += len(chunk)
+        self._ended = last
+        if last and not all(member.passage.samples for member in self._members):
+            raise InputError(f"{self._origin}: is empty.")
+
+    def flush(self) -> None:
+        """Score every window that waits."""
+        for member in self._members:
+            member.engine.flush()
+
+    def take(self) -> Scores:
+        """The members' mean score, for the frames that have become final since the last call."""
+        held = [member.gather(self._samples / self._sample_rate) for member in self._members]
+        stop = held[0].boundary_before(min(scores.end for scores in held))
+        ready = [member.release(stop) for member in self._members]
+        return average(ready) if len(ready[0].values) else ready[0]
 
     def push(self, chunk: np.ndarray, *, last: bool = False) -> Scores:
-        self.samples += len(chunk)
-        for member in self.members:
-            member.push(chunk, self.samples / self.sample_rate if last else None)
-        if last and not all(member.frames for member in self.members):
-            raise InputError(f"{self.origin}: is empty.")
-        stop = self.members[0].held.boundary_before(min(member.held.end for member in self.members))
-        ready = [member.held.between(0, stop) for member in self.members]
-        for member in self.members:
-            member.held = member.held.between(stop, np.inf)
-        return average(ready) if len(ready[0].values) else ready[0]
+        """Feed a chunk, and take its scores at once."""
+        self.feed(chunk, last=last)
+        self.flush()
+        return self.take()
 
 
 class FilterStream:
     """Post-processes `block` seconds at a time, each with `context` seconds before and after it."""
 
-    def __init__(self, filters: Mapping[str, Filter], block: float = BLOCK, context: float = CONTEXT) -> None:
-        self.filters, self.block, self.context = filters, block, context
+    def __init__(self, filters: Mapping[str, Filter], block: float = BLOCK, context: float | None = None) -> None:
+        self.filters = filters
+        self.block = block
+        self.context = context or max(CONTEXT, *(chosen.length for chosen in filters.values()))
         self.held: list[Scores] = []
-        self.done = 0.0
+        self._done = 0.0
 
     def push(self, raw: Scores, *, last: bool = False) -> list[Scores]:
+        """The blocks that these scores complete."""
         self.held.append(raw)
         blocks = []
-        while raw.end > self.done and (last or raw.end > self.done + self.block + self.context):
-            held = Scores.joined(self.held)
-            wanted = self.done + self.block
-            stop = held.boundary_before(wanted) if held.end > wanted + self.context else held.end
-            seen = held.between(
-                held.boundary_before(self.done - self.context), held.boundary_before(stop + self.context)
-            )
-            blocks.append(postprocess({"": seen}, self.filters)[""].between(self.done, stop))
-            self.held, self.done = [held.between(held.boundary_before(stop - self.context), np.inf)], stop
+        while raw.end > self._done and (last or raw.end > self._done + self.block + self.context):
+            blocks.append(self._next_block())
         return blocks
+
+    def _next_block(self) -> Scores:
+        held = Scores.joined(self.held)
+        start = self._done
+        wanted = start + self.block
+        stop = held.boundary_before(wanted) if held.end > wanted + self.context else held.end
+        seen = held.between(held.boundary_before(start - self.context), held.boundary_before(stop + self.context))
+        self.held = [held.between(held.boundary_before(stop - self.context), np.inf)]
+        self._done = stop
+        return postprocess({"": seen}, self.filters)[""].between(start, stop)
 
 
 def filter_recordings(raw: Mapping[str, Scores], filters: Mapping[str, Filter]) -> dict[str, Scores]:
@@ -97,26 +142,27 @@ def filter_recordings(raw: Mapping[str, Scores], filters: Mapping[str, Filter]) 
 
 
 class Update(NamedTuple):
+    """What a stretch of audio has added."""
+
     scores: Scores  # raw, for the frames that have just become final
     events: list[Event]  # those that have just ended; the confidence is the highest score inside
 
 
 class Stream:
-    """Scores and events of one recording, as its audio comes in."""
+    """Scores and events of one recording, as its audio comes in. `Detector.stream` makes one."""
 
     def __init__(
-        self, scores: ScoreStream, chosen: Postprocessing, block: float = BLOCK, context: float = CONTEXT
+        self, scores: ScoreStream, chosen: Postprocessing, block: float = BLOCK, context: float | None = None
     ) -> None:
-        self._scores, self._filter = scores, FilterStream(chosen.filters, block, context)
+        self._scores = scores
+        self._filter = FilterStream(chosen.filters, block, context)
         self._thresholds = chosen.thresholds
         self._open: dict[str, Event] = {}
-        self._closed = False
 
     @property
     def delay(self) -> float:
         """Seconds of audio after an event's end by which it is reported, computing time aside."""
-        window = max(member.scorer.grid.samples / member.scorer.grid.sample_rate for member in self._scores.members)
-        return window + self._filter.block + self._filter.context + 0.25  # the last covers resampling
+        return self._scores.delay + self._filter.block + self._filter.context
 
     @property
     def ongoing(self) -> list[Event]:
@@ -124,25 +170,40 @@ class Stream:
         return sorted(self._open.values())
 
     def push(self, chunk: np.ndarray, *, last: bool = False) -> Update:
-        """`chunk` is `[N]` or `[N,channels]`."""
-        if self._closed:
-            raise InputError("This stream has been finished. Start another.")
-        raw, self._closed = self._scores.push(chunk, last=last), last
-        events = [event for block in self._filter.push(raw, last=last) for event in self._ended_in(block)]
-        if last:
-            events, self._open = events + self.ongoing, {}
-        return Update(raw, sorted(events))
+        """Take the next audio, and return the scores that have become final and the events that have ended.
+
+        Args:
+            chunk: `[N]` or `[N,channels]`, of any length: floats, int16 or int32. Channels first are refused.
+            last: whether the recording ends with this chunk.
+        """
+        self._scores.feed(chunk, last=last)
+        self._scores.flush()
+        return self.take()
 
     def finish(self) -> Update:
-        return self.push(np.zeros(0, np.float32), last=True)
+        """End the recording, and return the rest of its scores and events."""
+        return self.push(NO_AUDIO, last=True)
+
+    def take(self) -> Update:
+        """What has been scored since the last update, for a caller that feeds the `ScoreStream` itself."""
+        raw = self._scores.take()
+        blocks = self._filter.push(raw, last=self._scores.finished)
+        events = [event for block in blocks for event in self._ended_in(block)]
+        if self._scores.finished:
+            events += self.ongoing
+            self._open = {}
+        return Update(raw, sorted(events))
 
     def _ended_in(self, block: Scores) -> list[Event]:
-        earlier, self._open, ended = self._open, {}, []
+        earlier = self._open
+        self._open = {}
+        ended = []
         for event in block.events(self._thresholds):
             peak = float(block.between(event.onset, event.offset).track(event.label).values.max())
-            continues = event.label in earlier and earlier[event.label].offset == event.onset
-            start = earlier.pop(event.label) if continues else event._replace(confidence=peak)
-            whole = start._replace(offset=event.offset, confidence=max(start.confidence, peak))
+            whole = event._replace(confidence=peak)
+            if event.label in earlier and earlier[event.label].offset == event.onset:
+                beginning = earlier.pop(event.label)
+                whole = event._replace(onset=beginning.onset, confidence=max(beginning.confidence, peak))
             if event.offset == block.end:
                 self._open[event.label] = whole
             else:

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from conftest import noise
+
+from pmam_plugin.audio.frames import FrameGrid
+from pmam_plugin.prediction.windows import Engine, Stitcher
+
+
+def first_sample_of_each_frame(windows):
+    return (window.audio[::4, None] for window in windows)
+
+
+@pytest.mark.parametrize(("frames", "overlap"), [(1, 0), (8, 4), (9, 4), (8, 0), (9, 1)])
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_windows_cover_every_frame_once_in_its_place(frames, overlap, batch_size):
+    engine = Engine(first_sample_of_each_frame, FrameGrid(100, 4, frames), ("a",), overlap, batch_size)
+    passages = {samples: engine.start() for samples in (1, 31, 32, 33, 36, 48, 49, 500)}
+    for samples, passage in passages.items():
+        for number, chunk in enumerate(np.array_split(np.arange(samples, dtype=np.float32), 7)):
+            engine.feed(passage, chunk, last=number == 6)
+    engine.flush()
+    for samples, passage in passages.items():
+        scores = passage.take()
+        assert passage.finished
+        assert scores.end == samples / 100
+        np.testing.assert_allclose(scores.values[:, 0], np.arange(0, samples, 4), rtol=1e-6)
+
+
+def test_windows_that_disagree_are_joined_without_a_seam():
+    stitcher = Stitcher(50, 1)
+    parts = [stitcher.add(start, np.full((100, 1), level, np.float32)) for start, level in ((0, 0), (50, 1), (63, 0))]
+    assert np.abs(np.diff(np.concatenate([*parts, stitcher.finish()])[:, 0])).max() < 0.021
+
+
+def test_recordings_that_share_batches_get_their_own_scores(detector):
+    recordings = [noise(seconds) * gain for seconds, gain in ((0.3, 1), (21, 0.1), (2, 0.5), (3.1, 2))]
+    together = detector.members[0].score_streams(np.array_split(audio, 5) for audio in recordings)
+    for audio, scores in zip(recordings, together, strict=True):
+        np.testing.assert_allclose(scores.values, detector.scores(audio, 16_000).values, atol=1e-5)
