@@ -1,90 +1,211 @@
 """Recordings cut into training clips, and clips gathered into batches."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 from torch.utils.data import Dataset
 
 from pmam_plugin.audio.cache import CachedAudio
 from pmam_plugin.audio.frames import FrameGrid
-from pmam_plugin.corpus.data_file import TRAINING_SPLITS
-from pmam_plugin.corpus.reading import SPARE_TAIL, Corpus, Recording
+from pmam_plugin.corpus.reading import Corpus, Recording
+from pmam_plugin.corpus.roles import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.clip_arrays import read_rows
-from pmam_plugin.data.hdf5 import StoredEmbeddings
+from pmam_plugin.data.clip_arrays import ClipArrays, fill_in
+from pmam_plugin.data.frame_labels import FrameLabels
+
+SPARE_TAIL = 0.1  # share of a clip's length that may be left off the end of a training recording
+Relabelling = Callable[[Batch, Sequence[int]], Batch]  # takes a batch and the positions of its clips
 
 
 class Clip(NamedTuple):
+    """Where a clip comes from."""
+
     split: str
     recording: Recording
     start: int  # in frames
 
 
+@dataclass(frozen=True, eq=False)
 class Clips(Dataset[Batch]):
-    """Every training clip of a corpus. Index it with a list of positions to get their `Batch`."""
+    """Every clip of some splits, in order. Index it with a list of positions to get their `Batch`."""
 
-    def __init__(
-        self,
-        corpus: Corpus,
-        audio: Mapping[Path, CachedAudio],
-        grid: FrameGrid,
-        stored: StoredEmbeddings | None = None,
-        splits: Sequence[str] = TRAINING_SPLITS,
-        embedded: Path | None = None,
-    ) -> None:
-        self.audio, self.grid, self.stored = audio, grid, stored
-        self.columns = {name: column for column, name in enumerate(corpus.classes)}
-        self.embedded = embedded  # a folder with every clip's embeddings, from `write_shard`
-        self.clips: list[Clip] = []
-        self.positions: dict[str, range] = {}
-        self.class_masks: dict[str, list[bool]] = {}
-        for split in (name for name in splits if name in corpus.splits):
-            first = len(self.clips)
-            for recording in corpus.splits[split].recordings:
-                frames = grid.frames_covering(audio[recording.path].samples)
-                starts = range(0, max(frames - int(SPARE_TAIL * grid.frames), 1), grid.frames)
-                self.clips += [Clip(split, recording, start) for start in starts]
-            self.positions[split] = range(first, len(self.clips))
-            self.class_masks[split] = corpus.annotated(split)
+    corpus: Corpus
+    audio: Mapping[Path, CachedAudio]
+    grid: FrameGrid
+    splits: Sequence[str] = TRAINING_SPLITS
+    arrays: Mapping[str, ClipArrays] = field(default_factory=dict)  # by the field of `Batch` that each fills
+    relabelling: Relabelling | None = None
+    reads_audio: bool = True  # false gives `audio[B,0]`, for a model that takes only stored embeddings
+
+    def with_arrays(self, **arrays: ClipArrays) -> "Clips":
+        """The same clips, whose batches carry these fields too."""
+        return replace(self, arrays={**self.arrays, **arrays})
+
+    def relabelled(self, relabelling: Relabelling) -> "Clips":
+        """The same clips, with other labels."""
+        return replace(self, relabelling=relabelling)
+
+    @cached_property
+    def clips(self) -> list[Clip]:
+        """By position. A recording's clips follow one another."""
+        return [
+            Clip(split, recording, start)
+            for split, recordings in self._recordings.items()
+            for recording in recordings
+            for start in self._starts(recording, self.grid.frames)
+        ]
+
+    @cached_property
+    def positions(self) -> dict[str, list[int]]:
+        """The pool of each split, from which batches are drawn."""
+        pools = defaultdict(list)
+        for position, clip in enumerate(self.clips):
+            pools[self.pool_of(clip)].append(position)
+        return {split: pools[split] for split in self.splits if split in pools}
+
+    def pool_of(self, clip: Clip) -> str:
+        """Its split, except that a clip of which nothing was judged trains as an unlabelled one."""
+        is_blank = clip.recording.events is not None and not self._has_strong(clip, self.grid.frames)
+        return "unlabeled" if is_blank and "unlabeled" in self.splits else clip.split
+
+    @property
+    def splits_tagged_recordings(self) -> bool:
+        """Whether some recording with tags gives several clips."""
+        return self._cuts_tagged(self.grid.frames)
 
     def __len__(self) -> int:
         return len(self.clips)
 
     def __getitem__(self, positions: Sequence[int]) -> Batch:
-        clips = [self.clips[position] for position in positions]
-        audio, valid = (np.stack(rows) for rows in zip(*map(self._audio, clips), strict=True))
-        strong = np.stack([self._strong(clip) for clip in clips]) * valid[..., None]
+        batch = self._batch([self.clips[position] for position in positions], self.grid.frames)
+        return self._relabel(fill_in(batch, self.arrays, positions), positions)
+
+    def stretch(self, position: int, offset: int, frames: int) -> Batch:
+        """One row of any length, from anywhere in a recording. It has the stored pseudo labels, but no embeddings.
+
+        It starts `offset` frames after the clip at `position` does, and may run on into that recording's next clips.
+        """
+        clip = self.clips[position]
+        batch = self._batch([clip._replace(start=clip.start + offset)], frames)
+        if "pseudo" in self.arrays:
+            pseudo = self._pseudo_labels(position, offset, frames)
+            is_stored = torch.arange(frames) < len(pseudo)  # a recording's spare tail is in no clip
+            padded = F.pad(pseudo, (0, 0, 0, frames - len(pseudo)))
+            batch = batch._replace(pseudo=padded[None], valid=batch.valid & is_stored)
+        return self._relabel(batch, [position])
+
+    def _pseudo_labels(self, position: int, offset: int, frames: int) -> Tensor:
+        clip, length = self.clips[position], self.grid.frames
+        first_position = position - clip.start // length
+        count = len(self._starts(clip.recording, length))
+        start = clip.start + offset
+        first = min(start // length, count - 1)
+        stop = min(-(-(start + frames) // length), count)
+        joined = self.arrays["pseudo"].read(range(first_position + first, first_position + stop)).flatten(0, 1)
+        return joined[start - first * length :][:frames]
+
+    def _relabel(self, batch: Batch, positions: Sequence[int]) -> Batch:
+        return self.relabelling(batch, positions) if self.relabelling else batch
+
+    def _batch(self, clips: Sequence[Clip], frames: int) -> Batch:
+        valid = np.stack([np.arange(frames) < self._frames_of(clip.recording) - clip.start for clip in clips])
+        strong = np.stack([self._labels_of(clip).targets(clip.start, frames) for clip in clips]) * valid[..., None]
         weak = strong.max(1, initial=0)
         for row, clip in enumerate(clips):
-            weak[row, [self.columns[tag] for tag in clip.recording.tags or ()]] = 1
-        has_strong = torch.tensor([clip.recording.events is not None for clip in clips])
-        return Batch(
-            audio=torch.from_numpy(audio),
+            weak[row, [self._columns[tag] for tag in clip.recording.tags or ()]] = 1
+        has_strong = torch.tensor([self._has_strong(clip, frames) for clip in clips])
+        batch = Batch(
+            audio=torch.from_numpy(np.stack([self._sound(clip, frames) for clip in clips])),
             valid=torch.from_numpy(valid),
             strong=torch.from_numpy(strong),
             weak=torch.from_numpy(weak),
-            class_mask=torch.tensor([self.class_masks[clip.split] for clip in clips], dtype=torch.bool),
+            class_mask=torch.tensor([self._class_masks[clip.split] for clip in clips], dtype=torch.bool),
             has_strong=has_strong,
             has_weak=has_strong | torch.tensor([clip.recording.tags is not None for clip in clips]),
-            embeddings=self._embeddings(positions),
         )
+        # Either every batch has an optional field or none has, so that any two can be joined.
+        if self._has_unjudged:
+            judged = np.stack([self._labels_of(clip).judged(clip.start, frames) for clip in clips])
+            batch = batch._replace(judged=torch.from_numpy(np.maximum(judged, ~valid[..., None])))
+        if self._cuts_tagged(frames):
+            batch = batch._replace(tagged_elsewhere=torch.stack([self._tagged_elsewhere(c, frames) for c in clips]))
+        return batch
 
-    def _embeddings(self, positions: Sequence[int]) -> torch.Tensor | None:
-        if self.stored:
-            return torch.from_numpy(np.stack([self.stored.read(self.clips[at].recording.path) for at in positions]))
-        return read_rows(self.embedded, "embeddings", positions) if self.embedded else None
+    def _sound(self, clip: Clip, frames: int) -> np.ndarray:
+        if not self.reads_audio:
+            return np.zeros(0, np.float32)
+        start, samples = clip.start * self.grid.hop, frames * self.grid.hop
+        sound = self.audio[clip.recording.path].read(start, start + samples)
+        return np.pad(sound, (0, samples - len(sound)))
 
-    def _audio(self, clip: Clip) -> tuple[np.ndarray, np.ndarray]:
-        start = clip.start * self.grid.hop
-        return self.grid.pad(self.audio[clip.recording.path].read(start, start + self.grid.samples))
+    def _has_strong(self, clip: Clip, frames: int) -> bool:
+        if clip.recording.events is None or not clip.recording.unjudged:
+            return clip.recording.events is not None
+        # The last frame of a recording may be too short for an unjudged stretch to cover its centre.
+        whole_frames = self.audio[clip.recording.path].samples // self.grid.hop - clip.start
+        return bool(self._labels_of(clip).judged(clip.start, max(min(frames, whole_frames), 1)).any())
 
-    def _strong(self, clip: Clip) -> np.ndarray:
-        targets = np.zeros((self.grid.frames, len(self.columns)), np.float32)
-        for event in clip.recording.events or ():
-            first, stop = (max(frame - clip.start, 0) for frame in self.grid.span(event.onset, event.offset))
-            active = targets[first:stop, self.columns[event.label]]
-            np.maximum(active, event.confidence, out=active)
-        return targets
+    def _tagged_elsewhere(self, clip: Clip, frames: int) -> Tensor:
+        """`[C]`: the chance that a recording has a tag although this part of it does not hold the class.
+
+        If one of n parts holds it, that is 1 - 1/n, but then a long recording would teach next to nothing. Any value
+        above the share of the recordings with that tag drives the background's score to 0, so halfway from it will do.
+        """
+        parts = len(self._starts(clip.recording, frames)) if clip.recording.tags is not None else 1
+        return ((1 + self._tag_shares) / 2).clamp_max(1 - 1 / parts)
+
+    def _cuts_tagged(self, frames: int) -> bool:
+        return self._longest_tagged is not None and len(self._starts(self._longest_tagged, frames)) > 1
+
+    def _starts(self, recording: Recording, frames: int) -> range:
+        return range(0, max(self._frames_of(recording) - int(SPARE_TAIL * frames), 1), frames)
+
+    def _frames_of(self, recording: Recording) -> int:
+        return self.grid.frames_covering(self.audio[recording.path].samples)
+
+    def _labels_of(self, clip: Clip) -> FrameLabels:
+        return self._labels[clip.split][clip.recording.id]
+
+    @cached_property
+    def _recordings(self) -> dict[str, Sequence[Recording]]:
+        return {split: self.corpus.splits[split].recordings for split in self.splits if split in self.corpus.splits}
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {name: column for column, name in enumerate(self.corpus.classes)}
+
+    @cached_property
+    def _class_masks(self) -> dict[str, list[bool]]:
+        return {split: self.corpus.annotated(split) for split in self._recordings}
+
+    @cached_property
+    def _labels(self) -> dict[str, dict[str, FrameLabels]]:
+        return {
+            split: {recording.id: FrameLabels(recording, self.grid, self._columns) for recording in recordings}
+            for split, recordings in self._recordings.items()
+        }
+
+    @cached_property
+    def _has_unjudged(self) -> bool:
+        return any(recording.unjudged for recordings in self._recordings.values() for recording in recordings)
+
+    @cached_property
+    def _tagged(self) -> list[Recording]:
+        return [r for recordings in self._recordings.values() for r in recordings if r.tags is not None]
+
+    @cached_property
+    def _longest_tagged(self) -> Recording | None:
+        return max(self._tagged, key=self._frames_of, default=None)
+
+    @cached_property
+    def _tag_shares(self) -> Tensor:
+        counts = Counter(tag for recording in self._tagged for tag in recording.tags or ())
+        return torch.tensor([counts[name] / len(self._tagged) for name in self.corpus.classes])

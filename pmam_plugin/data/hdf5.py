@@ -1,58 +1,83 @@
 """The baseline's HDF5 embeddings: one file a split, with `filenames` and `frame_embeddings[clips,D,S]`."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
+import torch
+from torch import Tensor
 
-from pmam_plugin.audio.decoding import clip_id
-from pmam_plugin.corpus.reading import SPARE_TAIL, Corpus
+from pmam_plugin.audio.finding import clip_id
+from pmam_plugin.corpus.reading import Corpus, Recording
+from pmam_plugin.corpus.roles import kind_of
+from pmam_plugin.data.clips import SPARE_TAIL
 from pmam_plugin.errors import InputError, some_of
 
-FILE_NAMES = {
-    "strong": "strong_train",
-    "synth": "synth_train",
-    "weak": "weak_train",
-    "unlabeled": "unlabeled_train",
-    "maestro": "maestro_real_train",
-    "maestro_val": "maestro_real_train",
-    "synth_val": "synth_val",
-    "test": "devtest",
-    "maestro_test": "maestro_real_dev",
-    "eval": "eval",
-}
+
+def embeddings_file(folder: Path, split: str) -> Path:
+    """Where the baseline looks for a split's embeddings."""
+    return folder / f"{kind_of(split).embeddings_name}.hdf5"
 
 
-class StoredEmbeddings:
+def require_single_clips(recordings: Iterable[Recording], clip_seconds: float, file: Path) -> None:
+    """These files have one row a recording, which covers one clip."""
+    if long := [r.path.name for r in recordings if r.duration > clip_seconds * (1 + SPARE_TAIL)]:
+        raise InputError(f"{file}: covers {clip_seconds:g} s a clip, but {some_of(long)} last longer.")
+
+
+class _Place(NamedTuple):
+    file: Path
+    row: int
+
+    def read(self) -> np.ndarray:
+        """`[S,D]`. The file is opened each time, as HDF5 handles do not survive a data worker's fork."""
+        with h5py.File(self.file) as file:
+            return file["frame_embeddings"][self.row].T.astype(np.float32, copy=False)
+
+
+@dataclass(frozen=True)
+class Hdf5Arrays:
+    """Rows of those files, as `ClipArrays`."""
+
+    places: Sequence[_Place]
+
+    def read(self, positions: Sequence[int]) -> Tensor:
+        """`[B,S,D]`."""
+        return torch.from_numpy(np.stack([self.places[position].read() for position in positions]))
+
+
+class EmbeddingFiles:
     """Finds every recording of a corpus in those files, or says which are not there."""
 
     def __init__(self, folder: Path, corpus: Corpus, width: int) -> None:
-        self.files = {split: folder / f"{FILE_NAMES[split]}.hdf5" for split in corpus.splits}
-        self.places: dict[Path, tuple[Path, int]] = {}
-        for split, path in self.files.items():
-            rows, recordings = _index(path, width), corpus.splits[split].recordings
-            if absent := [r.id for r in recordings if r.id not in rows]:
-                raise InputError(f"{path}: has no embeddings for {some_of(absent)}.")
-            if long := [r.id for r in recordings if r.duration > corpus.clip_seconds * (1 + SPARE_TAIL)]:
-                raise InputError(f"{path}: covers {corpus.clip_seconds:g} s a clip, but {some_of(long)} last longer.")
-            self.places |= {r.path: (path, rows[r.id]) for r in recordings}
+        self.folder = folder
+        self.places: dict[Path, _Place] = {}
+        for name, split in corpus.splits.items():
+            file = embeddings_file(folder, name)
+            rows = _index(file, width)
+            if absent := [r.id for r in split.recordings if r.id not in rows]:
+                raise InputError(f"{file}: has no embeddings for {some_of(absent)}.")
+            require_single_clips(split.recordings, corpus.clip_seconds, file)
+            self.places |= {r.path: _Place(file, rows[r.id]) for r in split.recordings}
 
-    def read(self, audio: Path) -> np.ndarray:
-        """`[S,D]`. The file is opened each time, as HDF5 handles do not survive a data worker's fork."""
-        path, row = self.places[audio]
-        with h5py.File(path) as file:
-            return file["frame_embeddings"][row].T.astype(np.float32, copy=False)
+    def arrays_of(self, recordings: Iterable[Recording]) -> Hdf5Arrays:
+        """With a position for each of those recordings."""
+        return Hdf5Arrays([self.places[recording.path] for recording in recordings])
 
-    def stamp(self, split: str) -> tuple[int, int]:
-        """These files are too large to digest at every start."""
-        status = self.files[split].stat()
-        return status.st_size, status.st_mtime_ns
+    def stamp(self, split: str) -> list[int]:
+        """The size and date of a split's file, which is too large to digest at every start."""
+        status = embeddings_file(self.folder, split).stat()
+        return [status.st_size, status.st_mtime_ns]
 
 
 def _index(path: Path, width: int) -> dict[str, int]:
     try:
         with h5py.File(path) as file:
-            names, stored_width = file["filenames"].asstr("utf-8")[:], file["frame_embeddings"].shape[1]
+            names = file["filenames"].asstr("utf-8")[:]
+            stored_width = file["frame_embeddings"].shape[1]
     except (OSError, KeyError) as error:
         raise InputError(f"{path}: missing, or not one of the baseline's embedding files ({error}).") from error
     if stored_width != width:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -11,13 +11,37 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.run_settings import MixtureSettings
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.clip_arrays import read_rows
+from pmam_plugin.data.clip_arrays import ClipArrays
 from pmam_plugin.data.clips import Clips
 
 LEVEL_DB = 4.0  # each part is this much louder or quieter at most, after both are made equally loud
 EQUALISER_POINTS = 6
+
+
+class _Playback(NamedTuple):
+    """How one part of a mixture is played: equalised, resampled as by a tape, and looped."""
+
+    length: int  # the clip's samples after resampling
+    start: int  # the sample at which the loop is entered
+    gains_db: np.ndarray  # the equaliser's, from the lowest frequency to the highest
+    level_db: float
+
+    def sound(self, audio: np.ndarray) -> np.ndarray:
+        """As long as `audio` is."""
+        spectrum = scipy.fft.rfft(audio)
+        pitch = np.log1p(np.linspace(0, 80, len(spectrum), dtype=np.float32))  # roughly the mel scale
+        gains_db = np.interp(pitch, np.linspace(0, pitch[-1], len(self.gains_db)), self.gains_db).astype(np.float32)
+        resampled = scipy.fft.irfft(spectrum * 10 ** (gains_db / 20), self.length)
+        sound = np.resize(np.roll(resampled, -self.start), len(audio))
+        return sound * np.float32(10 ** (self.level_db / 20) / (sound.std() + 1e-10))
+
+    def source_frames(self, grid: FrameGrid) -> np.ndarray:
+        """For each frame of the result, the clip's frame that is heard in it."""
+        centres = (np.arange(grid.frames) + 0.5) * grid.hop
+        return ((centres + self.start) % self.length / self.length * grid.frames).astype(int)
 
 
 @dataclass(frozen=True)
@@ -30,20 +54,20 @@ class WithMixtures(Dataset[Batch]):
     clips: Clips
     settings: MixtureSettings = field(default_factory=MixtureSettings)
     seed: int = 0
-    labelled: Dataset[Batch] | None = None  # `clips` with other labels
-    embedded: Path | None = None  # a folder with the mixtures' embeddings
-    audible: bool = True  # false spares making the sound, for a model that reads only those embeddings
+    embeddings: ClipArrays | None = None  # the mixtures' own
 
     @cached_property
     def first_parts(self) -> list[int]:
+        """For each mixture, the position of the first of its two clips."""
         counts = {str(split): count for split, count in self.settings.per_clip.items()}
-        return [at for split, pool in self.clips.positions.items() for at in list(pool) * counts.get(split, 0)]
+        return [at for split, pool in self.clips.positions.items() for at in pool * counts.get(split, 0)]
 
     @cached_property
     def positions(self) -> dict[str, list[int]]:
+        """The pool of each split, with its mixtures."""
         positions = {split: list(pool) for split, pool in self.clips.positions.items()}
         for position, first in enumerate(self.first_parts, len(self.clips)):
-            positions[self.clips.clips[first].split].append(position)
+            positions[self.clips.pool_of(self.clips.clips[first])].append(position)
         return positions
 
     @property
@@ -55,47 +79,61 @@ class WithMixtures(Dataset[Batch]):
         return len(self.clips) + len(self.first_parts)
 
     def __getitem__(self, positions: Sequence[int]) -> Batch:
-        source, plain = self.clips if self.labelled is None else self.labelled, len(self.clips)
+        plain = len(self.clips)
         if max(positions) < plain:
-            return source[positions]
-        return Batch.joined([source[[at]] if at < plain else self._mixture(source, at - plain) for at in positions])
+            return self.clips[positions]
+        return Batch.joined([self.clips[[at]] if at < plain else self._mixture(at - plain) for at in positions])
 
-    def _mixture(self, source: Dataset[Batch], number: int) -> Batch:
-        rng, first = np.random.default_rng([self.seed, number]), self.first_parts[number]
-        split, grid = self.clips.clips[first].split, self.clips.grid
+    def _mixture(self, number: int) -> Batch:
+        rng = np.random.default_rng([self.seed, number])
+        first = self.first_parts[number]
+        split = self.clips.pool_of(self.clips.clips[first])
         pool = self.clips.positions[split]
-        parts = source[[first, pool[rng.integers(len(pool))]]]
+        parts = self.clips[[first, pool[rng.integers(len(pool))]]]
         # Slowing down cuts some of the clip off, which could make a weak label untrue.
-        speeds = self.settings.speed ** rng.uniform(0 if split == "weak" else -1, 1, 2)
-        lengths = [scipy.fft.prev_fast_len(int(grid.samples / speed), real=True) for speed in speeds]
-        starts = [int(rng.integers(length)) for length in lengths]
-        centres = (np.arange(grid.frames) + 0.5) * grid.hop
-        frames = np.stack([(centres + s) % n / n * grid.frames for s, n in zip(starts, lengths, strict=True)])
-
-        def union(targets: Tensor) -> Tensor:
-            return targets[[[0], [1]], frames.astype(int)].amax(0, keepdim=True)
-
-        colours, levels = rng.uniform(-1, 1, (2, EQUALISER_POINTS)), rng.uniform(-LEVEL_DB, LEVEL_DB, 2)
-        audio = torch.zeros_like(parts.audio[:1])
-        if self.audible:
-            sounds = map(_replayed, parts.audio.numpy(), lengths, starts, colours * self.settings.equaliser_db, levels)
-            audio = torch.from_numpy(np.add(*sounds))[None]
-            audio *= parts.audio.abs().max() / audio.abs().max().clamp_min(1e-10)
-        strong, timed = union(parts.strong), self.clips.clips[first].recording.events is not None
-        return parts.rows(slice(1))._replace(
-            audio=audio,
-            valid=union(parts.valid),
-            strong=strong,
-            weak=strong.amax(1) if timed else parts.weak.amax(0, keepdim=True),
-            pseudo=None if parts.pseudo is None else union(parts.pseudo),
-            embeddings=read_rows(self.embedded, "embeddings", [number]) if self.embedded else None,
+        playbacks = self._draw_playbacks(rng, may_slow_down=split != "weak")
+        mixture = _joined_labels(parts, np.stack([playback.source_frames(self.clips.grid) for playback in playbacks]))
+        if split not in ("weak", "unlabeled"):
+            mixture = mixture._replace(weak=mixture.strong.amax(1))
+        return mixture._replace(
+            audio=_joined_sound(parts.audio, playbacks) if self.clips.reads_audio else mixture.audio,
+            embeddings=self.embeddings.read([number]) if self.embeddings else None,
         )
 
+    def _draw_playbacks(self, rng: np.random.Generator, *, may_slow_down: bool) -> list[_Playback]:
+        speeds = self.settings.speed ** rng.uniform(-1 if may_slow_down else 0, 1, 2)
+        lengths = [scipy.fft.prev_fast_len(int(self.clips.grid.samples / speed), real=True) for speed in speeds]
+        starts = [int(rng.integers(length)) for length in lengths]
+        gains_db = rng.uniform(-1, 1, (2, EQUALISER_POINTS)) * self.settings.equaliser_db
+        levels_db = rng.uniform(-LEVEL_DB, LEVEL_DB, 2)
+        return list(map(_Playback, lengths, starts, gains_db, levels_db))
 
-def _replayed(audio: np.ndarray, length: int, start: int, colour_db: np.ndarray, level_db: float) -> np.ndarray:
-    """Equalised, resampled to `length` as by a tape, and looped from `start` for as long as it was before."""
-    spectrum = scipy.fft.rfft(audio)
-    pitch = np.log1p(np.linspace(0, 80, len(spectrum), dtype=np.float32))  # roughly the mel scale
-    gains = 10 ** (np.interp(pitch, np.linspace(0, pitch[-1], len(colour_db)), colour_db).astype(np.float32) / 20)
-    sound = np.resize(np.roll(scipy.fft.irfft(spectrum * gains, length), -start), len(audio))
-    return sound * np.float32(10 ** (level_db / 20) / (sound.std() + 1e-10))
+
+def _joined_sound(audio: Tensor, playbacks: Sequence[_Playback]) -> Tensor:
+    """`[2,N]` to `[1,N]`, with the peak of the louder part."""
+    first, second = (playback.sound(part) for playback, part in zip(playbacks, audio.numpy(), strict=True))
+    sound = torch.from_numpy(first + second)[None]
+    return sound * (audio.abs().max() / sound.abs().max().clamp_min(1e-10))
+
+
+def _joined_labels(parts: Batch, source_frames: np.ndarray) -> Batch:
+    """One row from two, whose frames are heard in the order of `source_frames[2,T]`."""
+
+    def as_heard(sequences: Tensor) -> Tensor:
+        return sequences[[[0], [1]], source_frames]
+
+    def union(values: Tensor) -> Tensor:
+        return values.amax(0, keepdim=True)
+
+    strong = union(as_heard(parts.strong))
+    judged = None
+    if parts.judged is not None:  # a class is known to be there if one part has it, and absent only if both lack it
+        judged = as_heard(parts.judged).amin(0, keepdim=True).masked_fill(strong > 0, 1)
+    return parts.rows(slice(1))._replace(
+        valid=union(as_heard(parts.valid)),
+        strong=strong,
+        weak=union(parts.weak),
+        pseudo=None if parts.pseudo is None else union(as_heard(parts.pseudo)),
+        judged=judged,
+        tagged_elsewhere=None if parts.tagged_elsewhere is None else union(parts.tagged_elsewhere),
+    )

@@ -1,51 +1,43 @@
-"""The same clips with other labels, for two-stage training and self-training."""
+"""Other labels for the same clips, for two-stage training and self-training. Give one to `Clips.relabelled`."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import torch
-from torch.utils.data import Dataset
 
 from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.clip_arrays import read_rows
 
 
-class Weakified(Dataset[Batch]):
-    """Strong labels without their times."""
-
-    def __init__(self, clips: Dataset[Batch]) -> None:
-        self.clips = clips
-
-    def __getitem__(self, positions: Sequence[int]) -> Batch:
-        batch = self.clips[positions]
-        return batch._replace(has_strong=torch.zeros_like(batch.has_strong))
+def without_times(batch: Batch, positions: Sequence[int]) -> Batch:
+    """Strong labels count only as weak ones."""
+    return batch._replace(has_strong=torch.zeros_like(batch.has_strong))
 
 
-class Tagged(Dataset[Batch]):
+def with_tags(tags: Mapping[int, list[int]], batch: Batch, positions: Sequence[int]) -> Batch:
     """The clips at the positions in `tags` get those classes, by column, as weak labels."""
-
-    def __init__(self, clips: Dataset[Batch], tags: Mapping[int, list[int]]) -> None:
-        self.clips, self.tags = clips, tags
-
-    def __getitem__(self, positions: Sequence[int]) -> Batch:
-        batch = self.clips[positions]
-        for row, position in enumerate(positions):
-            if position in self.tags:
-                batch.has_weak[row], batch.weak[row, self.tags[position]] = True, 1
-        return batch
+    is_tagged = torch.tensor([position in tags for position in positions])
+    weak = batch.weak.clone()
+    for row, position in enumerate(positions):
+        weak[row, tags.get(position, [])] = 1
+    judged = None if batch.judged is None else batch.judged.masked_fill(is_tagged[:, None, None], 1)
+    return batch._replace(weak=weak, has_weak=batch.has_weak | is_tagged, judged=judged)
 
 
-class SelfLabelled(Dataset[Batch]):
-    """Clips without strong labels get the frame scores in `folder`, for the classes that their weak labels allow."""
+def with_own_labels(batch: Batch, positions: Sequence[int]) -> Batch:
+    """A model's frame scores, in `pseudo`, become the targets wherever the corpus has none.
 
-    def __init__(self, clips: Dataset[Batch], folder: Path) -> None:
-        self.clips, self.folder = clips, folder
-
-    def __getitem__(self, positions: Sequence[int]) -> Batch:
-        batch = self.clips[positions]
-        allowed = batch.weak.where(batch.has_weak[:, None], 1)[:, None] * batch.valid[..., None]
-        guessed = read_rows(self.folder, "pseudo", positions) * allowed
-        return batch._replace(
-            strong=batch.strong.where(batch.has_strong[:, None, None], guessed),
-            has_strong=torch.ones_like(batch.has_strong),
-        )
+    A class that a clip's tags rule out stays absent. `has_strong` stays the corpus's, so tags keep their own loss.
+    """
+    assert batch.pseudo is not None
+    allowed = batch.weak.where(batch.has_weak[:, None] & batch.weak_is_known & ~batch.has_strong[:, None], 1)
+    guessed = batch.pseudo * allowed[:, None] * batch.valid[..., None]
+    known = batch.has_strong[:, None, None]
+    if batch.judged is not None:
+        known = known & (batch.judged > 0)
+    strong = batch.strong.where(known, guessed)
+    return batch._replace(
+        strong=strong,
+        weak=batch.weak.where(batch.weak_is_known, strong.amax(1)),
+        pseudo=None,
+        judged=None,
+        has_strong=torch.ones_like(batch.has_strong),
+    )

@@ -2,27 +2,23 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from torch.utils.data import Dataset
-
-from pmam_plugin.config import Config
-from pmam_plugin.corpus.data_file import TRAINING_SPLITS
-from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.mixtures import WithMixtures
-from pmam_plugin.data.relabelling import SelfLabelled, Tagged, Weakified
-from pmam_plugin.data.sampling import BatchPlan
-from pmam_plugin.files import fingerprint
+from pmam_plugin.corpus.roles import TRAINING_SPLITS, VALIDATION_SPLITS
+from pmam_plugin.data.clips import Clips
+from pmam_plugin.data.relabelling import without_times
 from pmam_plugin.models.building import add_heads
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
+from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.feeding import feed_inputs, training_feed
 from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
-from pmam_plugin.pipeline.pretraining import TRUNK
-from pmam_plugin.pipeline.scoring import MODEL, VALIDATION_SPLITS, validation_score, validation_splits
-from pmam_plugin.pipeline.self_training import pseudo_strong_labels
-from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
-from pmam_plugin.pipeline.two_stage import pseudo_weak_labels, read_tags, tagging_score
+from pmam_plugin.pipeline.scoring import validation_score
+from pmam_plugin.pipeline.self_training import has_gaps, pseudo_strong_labels, self_labelled_clips
+from pmam_plugin.pipeline.stages import MODEL, TRUNK, Facts, Stage
+from pmam_plugin.pipeline.two_stage import pseudo_weak_labels, tagged_clips, tagging_score
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.mean_teacher import MeanTeacher, PhaseName
@@ -31,91 +27,88 @@ from pmam_plugin.training.selection import KeepBest
 log = logging.getLogger(__name__)
 
 PHASES: tuple[PhaseName, ...] = ("head", "full")
+BEST = "best.safetensors"
 
 
-@dataclass(frozen=True)
-class _Task:
+class _Task(NamedTuple):
     """What one mean teacher is trained on, and how it is judged."""
 
     name: str
-    clips: Dataset[Batch]
-    validate: Callable[[Network], float]
+    clips: Clips
+    validate: Callable[[RunContext, Network], float]
     labels_from: str | None = None  # the stage that labelled the unlabelled clips
 
 
-@dataclass(frozen=True)
-class Finetuning:
-    run: RunFolder
-    config: Config
-    data: LoadedCorpus
-    mixed: WithMixtures
+def finetune(run: RunContext, trunk: Stage) -> Stage:
+    """From the stage that holds a trunk to the one that holds the selected model."""
+    settings = run.config.finetune
+    clips = run.clips()
+    task = _Task("finetune", clips, _detection_score)
+    if settings.two_stage and "unlabeled" in clips.positions:
+        tagger = _train(run, _Task("tagger", clips.relabelled(without_times), tagging_score), trunk)
+        tags = pseudo_weak_labels(run, tagger)
+        task = task._replace(clips=tagged_clips(clips, tags), labels_from=tags.id)
+    elif settings.two_stage:
+        log.info("With no unlabelled clips to tag, two-stage training has only its second stage.")
+    if settings.self_training and has_gaps(run.corpus):
+        labeller = _train(run, task._replace(name="labeller"), trunk)
+        labels = pseudo_strong_labels(run, labeller)
+        task = task._replace(clips=self_labelled_clips(clips, labels), labels_from=labels.id)
+    return _train(run, task, trunk)
 
-    def __call__(self, trunk: Stage) -> Stage:
-        """From the stage that holds a trunk to the one that holds the selected model."""
-        data, clips = self.data, self.mixed.clips
 
-        def validate(model: Network) -> float:
-            return validation_score(Detector([Scorer(model, self.config.decode)]), data)
+def _detection_score(run: RunContext, model: Network) -> float:
+    return validation_score(Detector([Scorer(model, run.config.decode)]), LoadedCorpus(run))
 
-        task = _Task("finetune", clips, validate)
-        if self.config.finetune.two_stage and "unlabeled" in clips.positions:
-            tagger = self._train(_Task("tagger", Weakified(clips), lambda model: tagging_score(model, data)), trunk)
-            tags = pseudo_weak_labels(self.run, data, tagger)
-            task = _Task("finetune", Tagged(clips, read_tags(tags, clips.positions["unlabeled"])), validate, tags.id)
-        elif self.config.finetune.two_stage:
-            log.info("With no unlabelled clips to tag, two-stage training has only its second stage.")
-        if self.config.finetune.self_training and clips.positions.keys() & {"weak", "unlabeled"}:
-            labels = pseudo_strong_labels(self.run, data, clips, self._train(replace(task, name="labeller"), trunk))
-            task = _Task("finetune", SelfLabelled(clips, labels.folder), validate, labels.id)
-        return self._train(task, trunk)
 
-    def _train(self, task: _Task, stage: Stage) -> Stage:
-        for phase in PHASES:
-            if getattr(self.config.finetune, phase).epochs:
-                stage = self._phase(task, stage, phase)
-        return stage
+def _train(run: RunContext, task: _Task, trunk: Stage) -> Stage:
+    stage = trunk
+    for phase in PHASES:
+        if getattr(run.config.finetune, phase).epochs:
+            stage = _phase_stage(run, task, stage, phase)
+    return stage
 
-    def _phase(self, task: _Task, previous: Stage, phase: PhaseName) -> Stage:
-        settings, cluster, name = self.config.finetune, self.run.cluster, f"{task.name}-{phase}"
-        positions, validating = self.mixed.positions, bool(validation_splits(self.data.corpus))
-        sizes = settings.batch.for_splits(positions)
-        if not (task.labels_from or getattr(settings, phase).consistency):
-            sizes.pop("unlabeled", None)  # no loss would count them
 
-        def work(folder: Path) -> Facts:
-            if (previous.folder / MODEL).exists():
-                model = load_model(previous.folder / MODEL)
-            else:
-                model = add_heads(load_trunk(previous.folder / TRUNK), self.data.corpus.classes)
-            pools = [(positions[split], size) for split, size in sizes.items()]
-            plan = BatchPlan(pools, int(fingerprint(self.config.seed, name), 16), cluster.rank, cluster.world)
-            keep_best = KeepBest(folder / "best.safetensors", settings.validate_every, task.validate)
-            module = MeanTeacher(model, settings, phase, replace(self.mixed, labelled=task.clips), plan)
-            fit(
-                module,
-                cluster,
-                label=name,
-                folder=folder,
-                logs=self.run.logs(folder),
-                callbacks=[keep_best] * validating,
-            )
+def _phase_stage(run: RunContext, task: _Task, previous: Stage, phase: PhaseName) -> Stage:
+    not_this_phases = {"two_stage", "self_training", *PHASES} - {phase}
+    inputs = {
+        "start": previous.id,
+        "data": run.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS]),
+        "pseudo_labels": task.labels_from,
+        "settings": run.config.finetune.model_dump(exclude=not_this_phases),
+        "decode": run.config.decode.model_dump(),
+        "precision": run.config.runtime.precision,
+        **feed_inputs(run),
+    }
+    return run.stage(f"{task.name}-{phase}", inputs, partial(_train_phase, run, task, previous, phase))
 
-            def save() -> Facts:
-                if validating:
-                    load_weights(module.teacher, keep_best.path)
-                save_model(module.teacher, folder / MODEL)
-                return keep_best.best() if validating else {"epoch": module.settings.epochs, "model": "teacher"}
 
-            return cluster.on_main(save)
+def _train_phase(run: RunContext, task: _Task, previous: Stage, phase: PhaseName, folder: Path) -> Facts:
+    settings = run.config.finetune
+    name = f"{task.name}-{phase}"
+    model = _starting_model(run, previous)
+    sizes = settings.batch.for_splits(task.clips.positions)
+    if not (task.labels_from or getattr(settings, phase).consistency):
+        sizes.pop("unlabeled", None)  # no loss would count them
+    feed = training_feed(run, name, model.trunk, task.clips, sizes)
+    module = MeanTeacher(model, settings, phase, feed.clips, feed.plan)
+    train = partial(fit, module, run.cluster, label=name, folder=folder, logs=run.folder.logs(folder))
+    if not run.corpus.validation_splits:
+        train()
+        run.cluster.on_main(partial(save_model, module.teacher, folder / MODEL))
+        return {"epoch": module.settings.epochs, "model": "teacher"}
+    keep_best = KeepBest(folder / BEST, settings.validate_every, partial(task.validate, run))
+    train(callbacks=[keep_best])
+    return run.cluster.on_main(partial(_save_best, module.teacher, keep_best, folder / MODEL))
 
-        inputs = {
-            "start": previous.id,
-            "data": self.data.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS]),
-            "pseudo_labels": task.labels_from,
-            "mixtures": self.mixed.identity,
-            "settings": settings.model_dump(exclude={"two_stage", "self_training", *PHASES} - {phase}),
-            "decode": self.config.decode.model_dump(),
-            "precision": self.config.runtime.precision,
-            "processes": cluster.world,
-        }
-        return self.run.stage(name, inputs, work)
+
+def _starting_model(run: RunContext, previous: Stage) -> Network:
+    if (previous.folder / MODEL).exists():
+        return load_model(previous.folder / MODEL)
+    return add_heads(load_trunk(previous.folder / TRUNK), run.corpus.classes)
+
+
+def _save_best(model: Network, keep_best: KeepBest, folder: Path) -> Facts:
+    load_weights(model, keep_best.path)
+    save_model(model, folder)
+    return keep_best.best()

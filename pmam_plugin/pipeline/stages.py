@@ -30,7 +30,11 @@ from pmam_plugin.training.processes import Cluster
 
 log = logging.getLogger(__name__)
 
-RECORD, CLOCK = "stage.json", "seconds.txt"
+RECORD = "stage.json"
+CLOCK = "seconds.txt"
+CONFIG = "config.yaml"
+MODEL = "model"
+TRUNK = "trunk"
 OUTPUTS = (RESULTS, "model", "trunk", "scores", "reference", "codecarbon", "report.html")
 Facts = dict[str, Any]
 
@@ -79,8 +83,10 @@ class RunFolder:
     def logs(self, work_folder: Path) -> Path:
         return self.path / "logs" / work_folder.stem
 
-    def stage(self, name: str, inputs: object, work: Callable[[Path], Facts | None]) -> Stage:
+    def stage(self, name: str, inputs: object, work: Callable[[Path], Facts | None], revision: int = 0) -> Stage:
         """Call `work` on every process, unless it has been done with the same `inputs`."""
+        if revision:
+            inputs = {"revision": revision, "inputs": inputs}
         folder = self.path / "stages" / f"{name}-{fingerprint(RUN_FORMAT, self.seed, inputs)[:10]}"
         if self.cluster.on_main(folder.exists):
             log.info("%s: already done", name)
@@ -99,7 +105,7 @@ class RunFolder:
         country = self.cluster.settings.energy_country if self.cluster.is_main else None
         with tracking_energy(country, name, partial):
             facts = work(partial) or {}
-            self.cluster.gather(None)
+            self.cluster.wait_for_all()
         seconds = time.monotonic() - started
 
         def finish() -> None:

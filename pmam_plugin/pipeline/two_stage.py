@@ -1,7 +1,9 @@
 """The first of two stages (Chen et al., DCASE 2024): a tagger's weak labels for the unlabelled clips."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import average_precision_score, precision_recall_curve
@@ -9,35 +11,29 @@ from sklearn.metrics import average_precision_score, precision_recall_curve
 from pmam_plugin.config.decoding_settings import DecodeSettings
 from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.data.clips import Clips
+from pmam_plugin.data.relabelling import with_tags
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model
-from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
-from pmam_plugin.pipeline.scoring import MODEL, validation_splits
-from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
+from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.stages import MODEL, Facts, Stage
 from pmam_plugin.prediction import Scorer
 
 WEAK_SED = DecodeSettings(temperature=1, clip_score="only")
 TAGS = "tags.npy"
 
 
-def _tag(model: Network, data: LoadedCorpus, split: str) -> tuple[Clips, np.ndarray, np.ndarray]:
-    """A split's clips, with their clip scores and their weak labels, both `[clips,C]`."""
-    clips, cluster = data.clips(model.trunk.grid, [split]), data.cluster
-    scorer = Scorer(model.to(cluster.device), WEAK_SED, cluster.precision)
-    own: list[np.ndarray] = []
-    for batch in data.batches(clips, range(len(clips)), f"tagging {split}"):
-        stored = None if batch.embeddings is None else model.trunk.align(batch.embeddings)
-        scores = scorer.score_clips(batch.audio, batch.valid, stored)[:, 0] * batch.class_mask
-        own.extend(np.stack([scores.cpu(), batch.weak.cpu()], 1))
-    scores, labels = np.stack(cluster.in_order(own), 1)
-    return clips, scores, labels > 0.5
+class _Tagging(NamedTuple):
+    """Both are `[clips,C]`. A class that a clip is not known to have or to lack scores 0."""
+
+    scores: np.ndarray
+    labels: np.ndarray
 
 
-def tagging_score(model: Network, data: LoadedCorpus) -> float:
+def tagging_score(run: RunContext, model: Network) -> float:
     """Mean average precision by clip. Weak SED has no timing, so PSDS1 could not choose a tagger."""
     total = 0.0
-    for split in validation_splits(data.corpus):
-        _, scores, labels = _tag(model, data, split)
+    for split in run.corpus.validation_splits:
+        scores, labels = _tag_split(run, model, split)
         precisions = [average_precision_score(labels[:, c], scores[:, c]) for c in np.flatnonzero(labels.any(0))]
         total += float(np.mean(precisions or 0))
     return total
@@ -52,30 +48,52 @@ def best_thresholds(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return thresholds
 
 
-def pseudo_weak_labels(run: RunFolder, data: LoadedCorpus, tagger: Stage) -> Stage:
-    def work(folder: Path) -> Facts:
-        model = load_model(tagger.folder / MODEL)
-        thresholds = np.full(len(model.classes), 0.5)
-        if "synth_val" in validation_splits(data.corpus):
-            thresholds = best_thresholds(*_tag(model, data, "synth_val")[1:])
-        clips, scores, _ = _tag(model, data, "unlabeled")
-        tags = scores >= thresholds
-
-        def save() -> None:
-            np.save(folder / TAGS, tags)
-            frame = clips.grid.hop / clips.grid.sample_rate
-            rows = [
-                (clip.recording.path.name, round(clip.start * frame, 3), ",".join(np.array(model.classes)[found]))
-                for clip, found in zip(clips.clips, tags, strict=True)
-            ]
-            write_table(folder / "model_labelled.tsv", ("filename", "clip_start", "event_labels"), rows)
-
-        run.cluster.on_main(save)
-        return {"tagged_clips": dict(zip(model.classes, tags.sum(0).tolist(), strict=True))}
-
-    return run.stage("pseudo-weak", {"tagger": tagger.id}, work)
+def pseudo_weak_labels(run: RunContext, tagger: Stage) -> Stage:
+    """The stage that holds the tagger's labels for the unlabelled clips."""
+    return run.stage("pseudo-weak", {"tagger": tagger.id}, partial(_tag_unlabelled, run, tagger))
 
 
-def read_tags(stage: Stage, positions: Sequence[int]) -> dict[int, list[int]]:
-    rows = np.load(stage.folder / TAGS)
-    return {position: np.flatnonzero(row).tolist() for position, row in zip(positions, rows, strict=True)}
+def tagged_clips(clips: Clips, tags: Stage) -> Clips:
+    """The training clips, with that stage's tags on the unlabelled ones."""
+    rows = zip(clips.positions["unlabeled"], np.load(tags.folder / TAGS), strict=True)
+    return clips.relabelled(partial(with_tags, {position: np.flatnonzero(row).tolist() for position, row in rows}))
+
+
+def _tag_unlabelled(run: RunContext, tagger: Stage, folder: Path) -> Facts:
+    model = load_model(tagger.folder / MODEL)
+    thresholds = np.full(len(model.classes), 0.5)
+    if "synth_val" in run.corpus.validation_splits:
+        thresholds = best_thresholds(*_tag_split(run, model, "synth_val"))
+    clips = run.clips()
+    tags = _tag(run, model, clips, clips.positions["unlabeled"], only_judged=False).scores >= thresholds
+    run.cluster.on_main(partial(_save_tags, clips, tags, folder))
+    return {"tagged_clips": dict(zip(model.classes, tags.sum(0).tolist(), strict=True))}
+
+
+def _save_tags(clips: Clips, tags: np.ndarray, folder: Path) -> None:
+    np.save(folder / TAGS, tags)
+    classes = np.array(clips.corpus.classes)
+    rows = []
+    for position, found in zip(clips.positions["unlabeled"], tags, strict=True):
+        clip = clips.clips[position]
+        start = clip.start * clips.grid.hop / clips.grid.sample_rate
+        rows.append((clip.recording.path.name, round(start, 3), ",".join(classes[found])))
+    write_table(folder / "model_labelled.tsv", ("filename", "clip_start", "event_labels"), rows)
+
+
+def _tag_split(run: RunContext, model: Network, split: str) -> _Tagging:
+    clips = run.clips([split])
+    return _tag(run, model, clips, range(len(clips)), only_judged=True)
+
+
+def _tag(run: RunContext, model: Network, clips: Clips, positions: Sequence[int], *, only_judged: bool) -> _Tagging:
+    cluster = run.cluster
+    scorer = Scorer(model.to(cluster.device), WEAK_SED, cluster.precision)
+    own: list[_Tagging] = []
+    for batch in run.batches(clips, positions, "tagging"):
+        stored = None if batch.embeddings is None else model.trunk.align(batch.embeddings)
+        counted = batch.weak_is_known if only_judged else batch.class_mask
+        scores = scorer.score_clips(batch.audio, batch.valid, stored)[:, 0] * counted
+        own.extend(map(_Tagging, scores.cpu().numpy(), batch.weak.cpu().numpy() > 0.5))
+    rows = cluster.in_order(own)
+    return _Tagging(np.stack([row.scores for row in rows]), np.stack([row.labels for row in rows]))

@@ -62,6 +62,10 @@ class Cluster:
         torch.distributed.all_gather_object(items, item)
         return items
 
+    def wait_for_all(self) -> None:
+        """Return once every process has come this far."""
+        self.gather(None)
+
     def in_order(self, own: Sequence[Item]) -> list[Item]:
         """Results for every process's `share_of` some items, in the order of those items."""
         shares = self.gather(own)

@@ -1,0 +1,50 @@
+"""Finding, before any training, what would otherwise stop a later stage."""
+
+import logging
+from pathlib import Path
+
+from pmam_plugin.config import Config
+from pmam_plugin.corpus.reading import Corpus
+from pmam_plugin.errors import InputError
+from pmam_plugin.evaluation.postprocess import Filter
+from pmam_plugin.evaluation.tuning import candidate_filters
+from pmam_plugin.models.backbones.vit import BlockStack
+from pmam_plugin.models.network import Trunk
+from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS
+from pmam_plugin.training.losses import OBJECTIVES
+
+log = logging.getLogger(__name__)
+
+
+def labelled_splits(corpus: Corpus) -> list[str]:
+    """The training splits that name a class."""
+    return [name for name in corpus.with_role("training") if corpus.splits[name].classes]
+
+
+def check_settings(config: Config, corpus: Corpus, data_file: Path) -> None:
+    """That the settings name parts that exist, and leave something to do with this corpus."""
+    _ = OBJECTIVES[config.pretrain.objective]
+    _ = PROTOTYPE_MODELS[config.pretrain.prototypes.name]
+    for method, settings in config.postprocess.items():
+        candidate_filters(method, settings.grid)
+        for parameters in settings.fixed.values():
+            Filter.checked(method, parameters)
+    if not corpus.with_role("training"):
+        raise InputError(f"{data_file}: names no training split (strong, synth, weak or unlabeled).")
+    labelled = labelled_splits(corpus)
+    if not labelled and (config.start_from or not config.pretrain.iterations):
+        raise InputError(f"{data_file}: has no training labels, and pretraining is off, so there is nothing to do.")
+    if labelled and not any(getattr(config.finetune.batch, name) for name in labelled):
+        raise InputError(f"finetune.batch takes no clips from the labelled splits ({', '.join(labelled)}).")
+    if not labelled:
+        log.warning("With no training labels, the run ends after pretraining.")
+    elif not corpus.validation_splits:
+        log.warning("With no synth_val events, the last epoch is kept and post-processing is not tuned.")
+
+
+def check_trunk(config: Config, trunk: Trunk) -> None:
+    """That this trunk can be trained as the settings say."""
+    if config.pretrain.cache_frozen and (trunk.embeds or not isinstance(trunk.backbone, BlockStack)):
+        raise InputError("pretrain.cache_frozen needs passt, ast or whisper, and model.embed_once=false.")
+    if trunk.backbone.reads_files and any(config.mixtures.per_clip.values()):
+        raise InputError("mixtures are new audio, which has no stored embeddings. Name a backbone, or turn them off.")
