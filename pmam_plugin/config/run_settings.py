@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from pmam_plugin.config.base import Settings
-from pmam_plugin.config.decoding_settings import DecodeSettings, PostprocessorSettings
+from pmam_plugin.config.decoding_settings import DecodeSettings, PostprocessorSettings, SelectionSettings
 from pmam_plugin.config.model import ModelSettings, PmamSettings
 from pmam_plugin.config.settings import FinetuneSettings, PretrainSettings
 
@@ -78,6 +78,8 @@ class Config(Settings):
         default={"median": PostprocessorSettings(), "sebb": PostprocessorSettings()}, min_length=1
     )
     """The post-processors by name. The one that validates best becomes the model's default."""
+    selection: SelectionSettings = SelectionSettings()
+    """How validation chooses the epoch, the filters and the default post-processor."""
     report: bool = True
     """Whether to write `RUN/report.html`."""
     runtime: RuntimeSettings = RuntimeSettings()

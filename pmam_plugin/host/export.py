@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from pmam_plugin.config.decoding_settings import PostprocessorSettings
 from pmam_plugin.corpus import maestro
-from pmam_plugin.evaluation.postprocess import Filter
+from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
 from pmam_plugin.evaluation.tuning import untuned_filters
 from pmam_plugin.prediction import Detector, Scorer
-from pmam_plugin.prediction.streams import Postprocessing
 
 
 def stock_detector(scorer: Scorer, median_frames: Sequence[int]) -> Detector:
