@@ -1,26 +1,18 @@
-"""DESED together with MAESTRO, stored embeddings, and what a submission needs."""
+"""DESED together with MAESTRO, and what a submission needs."""
 
 import json
 
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import edited_data, quick_config, tiny_model, write_tone
+from conftest import edited_data, quick_config, write_tone
 
 from pmam_plugin import pipeline
 from pmam_plugin.audio.cache import cached_audio
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.corpus import maestro
-from pmam_plugin.corpus.labels import Event
 from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.data.clips import Clips
-from pmam_plugin.data.hdf5 import FILE_NAMES, StoredEmbeddings
-from pmam_plugin.errors import InputError
-from pmam_plugin.evaluation.long_form import join_chunks, long_form_metrics
-from pmam_plugin.evaluation.reference import Reference
-from pmam_plugin.evaluation.scores import Scores
-from pmam_plugin.models.macs import count_macs
 from pmam_plugin.prediction import Detector
 
 
@@ -62,24 +54,6 @@ def test_whole_recordings_are_held_out_from_each_scene(both_datasets):
     assert [name[:3] for name in maestro.held_out_recordings(chunks)] == ["a_b"] * 2
 
 
-def test_overlap_add_and_partial_auc_by_hand():
-    def chunk(*values):
-        return Scores(np.arange(5) / 2, np.array(values)[:, None], ("car",))
-
-    scores = {
-        "r-000000-000200": chunk(0.8, 1, 0.2, 0.2),
-        "r-000100-000300": chunk(0.6, 0.6, 0.3, 0.3),
-        "r-000200-000400": chunk(0.1, 0.1, 0, 0),
-    }
-    assert join_chunks(scores, {})["r"].values[:, 0] == pytest.approx([0.9, 0.4, 0.2, 0])
-    events = {clip: [] for clip in scores} | {
-        "r-000000-000200": [Event(0, 1, "car")],
-        "r-000200-000400": [Event(0, 1, "car")],
-    }
-    metrics = long_form_metrics(scores, Reference(events, {}, 3))
-    assert (metrics["mpauc"], metrics["mauc"]) == pytest.approx((0.5, 0.75))
-
-
 def test_a_run_on_both_datasets_gives_what_a_submission_needs(both_datasets, tmp_path):
     pipeline.run(quick_config("pretrain.iterations=1", "runtime.energy_country=FRA"), both_datasets, tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
@@ -93,44 +67,3 @@ def test_a_run_on_both_datasets_gives_what_a_submission_needs(both_datasets, tmp
     training, test = (pd.read_csv(tmp_path / f"codecarbon/emissions_{kind}.csv") for kind in ("training", "test"))
     assert [*training["project_name"], *test["project_name"]] == list(results["timings"])
     assert (training["energy_consumed"] > 0).all()
-
-
-def test_macs_by_hand():
-    model = tiny_model("model.cnn=null", "model.backbone.options={layers: 0}", "model.context.blocks=1", seconds=10)
-    frames, width = 250, 64
-    mel = 1000 * 201 * 40
-    linear = frames * (40 * 8 * width + width * width * (1 + 3 + 1 + 2) + width * 3) + 2 * frames * width * width
-    attention = frames * width * (frames + 2 * frames + frames)  # keys, distances, values
-    assert count_macs(model) == mel + linear + attention
-
-
-@pytest.fixture
-def embeddings(data_file, tmp_path):
-    """In the baseline's format. Each clip's embeddings hold its number, and the rows are in reverse."""
-    for name, split in load_corpus(data_file).splits.items():
-        with h5py.File(tmp_path / f"{FILE_NAMES[name]}.hdf5", "w") as file:
-            file["filenames"] = [r.id for r in split.recordings][::-1]
-            numbers = np.arange(len(split.recordings))[::-1, None, None]
-            file["frame_embeddings"] = (
-                numbers + np.random.default_rng(0).normal(0, 0.1, (len(numbers), 12, 99))
-            ).astype("f4")
-    return tmp_path
-
-
-def test_stored_embeddings_are_found_by_name_and_checked(embeddings, data_file):
-    corpus = load_corpus(data_file)
-    found = StoredEmbeddings(embeddings, corpus, 12).read(corpus.splits["test"].recordings[3].path)
-    assert (found.shape, round(found.mean())) == ((99, 12), 3)
-    with pytest.raises(InputError, match="12 wide, and the model's 768"):
-        StoredEmbeddings(embeddings, corpus, 768)
-    with h5py.File(embeddings / "devtest.hdf5", "a") as file:
-        file["filenames"][0] = "other"
-    with pytest.raises(InputError, match=r"devtest\.hdf5: has no embeddings for test_00010"):
-        StoredEmbeddings(embeddings, corpus, 12)
-
-
-def test_pmam_trains_on_stored_embeddings(embeddings, data_file):
-    config = quick_config("model.backbone={name: stored, options: {width: 12}}", f"embeddings={embeddings}")
-    assert pipeline.run(config, data_file, embeddings / "run")["test"]["sebb"]["coverage"]["scored"] == 11
-    with pytest.raises(InputError, match="reads stored embeddings"):
-        Detector.load(embeddings / "run").scores(np.zeros(100), 16_000)

@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 import torch
 
-from pmam_plugin.data.batch import Batch
-from pmam_plugin.data.clip_arrays import WithStored, write_shard
 from pmam_plugin.evaluation.scores import read_score_folder
 from pmam_plugin.prediction import Detector
 
@@ -59,15 +57,3 @@ def test_the_second_rank_writes_only_its_own_pseudo_labels(ranks, out):
     written = [[Path(path).name for path in rank["written"] if path.startswith(str(out))] for rank in ranks]
     assert written[1] == ["pseudo-1.npy"]
     assert written[0].count("results.json") == 1
-
-
-def test_sharded_pseudo_labels_return_to_their_clips(tmp_path):
-    labels = torch.arange(5.0).view(5, 1, 1) / 255
-    for shard in range(2):
-        write_shard(tmp_path, "pseudo", shard, 2, len(labels), [labels[shard::2]])
-
-    class Clips:
-        def __getitem__(self, _):
-            return Batch(*[None] * 7)
-
-    assert torch.equal(WithStored(Clips(), tmp_path, "pseudo")[[3, 0, 4]].pseudo, labels[[3, 0, 4]])

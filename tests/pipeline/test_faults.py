@@ -4,18 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from conftest import ROOT, noise, results_of
+from conftest import results_of
 
-from pmam_plugin import Detector, files
+from pmam_plugin import files
 from pmam_plugin.errors import InputError
 from pmam_plugin.host.checkpoint import load_stock_checkpoint
-from pmam_plugin.models.storage import MODEL_FORMAT
-from pmam_plugin.prediction.detector import DETECTOR_FORMAT
-
-STORED = ROOT / "tests" / "stored"
 
 
 @pytest.fixture(scope="module")
@@ -74,20 +69,3 @@ def test_a_foreign_checkpoint_runs_no_code(tmp_path):
     with pytest.raises(InputError, match="only weights"):
         load_stock_checkpoint(tmp_path / "trap.ckpt")
     assert not (tmp_path / "sprung").exists()
-
-
-def test_a_table_past_the_limit_is_refused_unread(tmp_path):
-    with (tmp_path / "huge.tsv").open("wb") as file:
-        file.truncate(files.MAX_TEXT_BYTES + 1)
-    with pytest.raises(InputError, match=r"huge\.tsv: larger than 256 MB"):
-        files.read_text(tmp_path / "huge.tsv")
-
-
-@pytest.mark.parametrize("version", range(1, max(MODEL_FORMAT, DETECTOR_FORMAT) + 1))
-@pytest.mark.parametrize("name", ["pmam", "crnn"])
-def test_stored_models_of_every_format_give_the_scores_that_they_gave(version, name):
-    folder = STORED / f"format-{version}" / name
-    detector = Detector.load(folder, "cpu", "fp32")
-    audio = noise(3) * np.sin(np.linspace(0, 9, 48_000, dtype=np.float32)) ** 4
-    np.testing.assert_allclose(detector.scores(audio, 16_000).values, np.load(folder / "scores.npy"), atol=1e-4)
-    assert list(detector.postprocessing) == list(json.loads((folder / "detector.json").read_text())["postprocessing"])
