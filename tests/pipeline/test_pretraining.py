@@ -5,7 +5,6 @@ from safetensors.torch import load_file
 
 from pmam_plugin import Detector, pipeline
 from pmam_plugin.errors import TrainingError
-from pmam_plugin.prediction import Detector
 
 
 def test_mat_sed_runs_with_no_prototypes(data_file, tmp_path):

@@ -8,7 +8,6 @@ from safetensors.torch import load_file
 
 from pmam_plugin import Detector, pipeline
 from pmam_plugin.errors import InputError
-from pmam_plugin.prediction import Detector
 from pmam_plugin.training.phase import Phase
 
 
