@@ -12,13 +12,17 @@ from timing import fastest, now, passt_file
 
 from pmam_plugin.config import Config, load_config
 from pmam_plugin.corpus.reading import load_corpus
-from pmam_plugin.data.clip_arrays import WithStored
-from pmam_plugin.data.mixtures import WithMixtures
+from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.demo import make_corpus
+from pmam_plugin.kernels.allocator import reuse_freed_memory
+from pmam_plugin.kernels.switch import speedups
 from pmam_plugin.models.building import add_heads, build_trunk
-from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
+from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.pretraining import frozen_blocks_once
+from pmam_plugin.pipeline.scoring import score_split
+from pmam_plugin.pipeline.stages import RunFolder
+from pmam_plugin.pipeline.storing import store_arrays
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.masked_prediction import MaskedPrediction
@@ -34,7 +38,9 @@ class StepClock(Callback):
     """Times from one step's end to a later one's, so that loading, the optimiser and the EMA count too."""
 
     def __init__(self, lap: int) -> None:
-        self.lap, self.steps, self.last = lap, 0, -math.inf
+        self.lap = lap
+        self.steps = 0
+        self.last = -math.inf
         self.between: Callable[[], None] = lambda: None
         self.seconds: list[float] = []
 
@@ -57,43 +63,43 @@ class Bench:
         if load_config(preset).model.backbone.name == "passt":
             settings.append(f"model.backbone.weights={passt_file(folder)}")
         self.config: Config = load_config(preset, [*settings, *overrides])
-        self.folder, self.batch, self.repeats, self.cluster = folder, batch, repeats, Cluster(self.config.runtime)
+        self.folder = folder
+        self.batch = batch
+        self.repeats = repeats
+        self.cluster = Cluster(self.config.runtime)
+        reuse_freed_memory()  # as the commands do
         corpus = folder / f"corpus-{batch}"
         if not corpus.exists():
             make_corpus(corpus, {"strong": batch * self.clock.lap}, seconds=10)
         torch.manual_seed(0)
         self.trunk: Any = build_trunk(self.config.model)
-        self.data = LoadedCorpus.convert(
-            load_corpus(corpus / "data.yaml"), self.trunk.backbone, self.cluster, self.config.embeddings
-        )
-        self.clips = self.data.clips(self.trunk.grid)
+        run_folder = RunFolder(folder / "run", self.cluster, self.config.seed)
+        self.run = RunContext.open(self.config, run_folder, load_corpus(corpus / "data.yaml"), self.trunk)
+        self.clips = self.run.clips()
         self.plan = BatchPlan([(range(len(self.clips)), batch)], 0)
 
     def pretrain_step(self) -> float:
         settings, frames = self.config.pretrain, self.trunk.grid.frames
         posteriors = torch.randn(frames, settings.prototypes.count).mul(9).softmax(1)
-        self.data.store(
-            self.clips,
-            range(len(self.clips)),
-            self.folder,
-            "pseudo",
-            lambda batch: posteriors.expand(len(batch.audio), -1, -1),
-        )
+        pseudo = ShardedArrays(self.folder, "pseudo")
+        positions = range(len(self.clips))
+        store_arrays(self.run, self.clips, positions, pseudo, lambda batch: posteriors.expand(len(batch.valid), -1, -1))
         means = torch.randn(settings.prototypes.count, self.trunk.backbone.width)
-        labelled = WithMixtures(self.clips, labelled=WithStored(self.clips, self.folder, "pseudo"))
-        with frozen_blocks_once(self.trunk, settings, self.data, labelled, self.folder) as clips:
+        with frozen_blocks_once(self.run, self.trunk, self.clips.with_arrays(pseudo=pseudo), self.folder) as clips:
             return self._time(MaskedPrediction(self.trunk, means, settings, clips, self.plan))
 
     def finetune_step(self) -> float:
-        model = add_heads(self.trunk, self.data.corpus.classes)
+        model = add_heads(self.trunk, self.run.corpus.classes)
         return self._time(MeanTeacher(model, self.config.finetune, "full", self.clips, self.plan))
 
     def inference(self) -> float:
         detector = Detector([Scorer(add_heads(self.trunk, CLASSES).eval(), self.config.decode)])
-        return fastest(lambda: self.data.score(detector, "strong"), self.repeats) / len(self.clips)
+        with speedups(self.config.runtime.speedups):
+            return fastest(lambda: score_split(self.run, detector, "strong"), self.repeats) / len(self.clips)
 
     def _time(self, phase: Phase) -> float:
-        fit(phase, self.cluster, callbacks=[self.clock])
+        with speedups(self.config.runtime.speedups):
+            fit(phase, self.cluster, callbacks=[self.clock])
         return min(self.clock.seconds) / self.batch
 
 

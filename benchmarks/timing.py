@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
-from pmam_plugin.hardware import reuse_freed_memory
+from pmam_plugin.kernels.allocator import reuse_freed_memory
 from pmam_plugin.models.backbones.passt import ARCHITECTURE
 
-PLAIN_FP32 = "runtime={precision: fp32, compile: false, cuda_graph: false}"
+PLAIN_FP32 = "runtime={precision: fp32, speedups: false}"
 
 
 def now() -> float:

@@ -1,10 +1,8 @@
 """What the machine can do: devices, precision and memory."""
 
-import ctypes
 import functools
 import importlib.util
 import os
-import platform
 import shutil
 import sysconfig
 from contextlib import AbstractContextManager
@@ -69,10 +67,5 @@ def working_type(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else tensor
 
 
-def reuse_freed_memory() -> None:
-    """Stop glibc from handing each large tensor back to the kernel, only to fault it in again a step later."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # from malloc.h
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
+def reuse_freed_memory() -> None:  # OLD
+    """Does nothing. See kernels.allocator."""

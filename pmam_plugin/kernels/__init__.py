@@ -1,1 +1,1 @@
-"""Every speed-up. The models compute the same without them."""
+"""Every speed-up. The models compute the same without them, and `switch.speedups(False)` turns them all off."""

@@ -23,9 +23,10 @@ class Relative(NamedTuple):
     positions: Tensor  # [H,2T,d], for distances from T-1 down to -T
 
 
-def attend(qkv: Tensor, heads: int, relative: Relative | None = None, valid: Tensor | None = None) -> Tensor:
-    """`qkv[B,T,3*H*d]` to `[B,T,H*d]`. With `relative`, keys that are not `valid[B,T]` get no attention."""
-    qkv = qkv.unflatten(2, (3, heads, -1))
+def attend(qkv: Tensor, relative: Relative | None = None, valid: Tensor | None = None) -> Tensor:
+    """`qkv[B,T,3,H,d]` to `[B,T,H*d]`. With `relative`, keys that are not `valid[B,T]` get no attention."""
+    if valid is not None and valid.is_cpu and valid.all():  # asking a GPU would mean waiting for it
+        valid = None
     relative = relative and Relative(*(part.to(qkv.dtype) for part in relative))
     # Without AMX the fused CPU kernel runs at fp32 speed. With a bias to learn, it keeps all scores in memory.
     if qkv.is_cpu and (relative or (qkv.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported())):
@@ -57,7 +58,7 @@ def _fused(qkv: Tensor, relative: Relative | None, valid: Tensor | None) -> Tens
     length, attended = qkv.shape[1], []
     for rows in _slices(length, QUERY_CHUNK):
         by_position = (query[:, :, rows] + relative.position_bias) * query.shape[-1] ** -0.5
-        bias = _by_key(by_position @ relative.positions[:, _distances(rows, length)].mT, length)
+        bias = relative_shift(by_position @ relative.positions[:, _distances(rows, length)].mT, length)
         if valid is not None:
             bias = bias.masked_fill(~valid[:, None, None], -math.inf)
         attended.append(
@@ -75,8 +76,11 @@ def _distances(rows: slice, length: int) -> slice:
     return slice(length - rows.stop, 2 * length - rows.start)
 
 
-def _by_key(by_distance: Tensor, keys: int) -> Tensor:
-    """View `[...,Q,keys+Q]` as `[...,Q,keys]`, where each row starts one column before the row above."""
+def relative_shift(by_distance: Tensor, keys: int) -> Tensor:
+    """From scores by distance `[...,Q,keys+Q]` to scores by key `[...,Q,keys]`, as a view.
+
+    Each row starts one column before the row above.
+    """
     queries, columns = by_distance.shape[-2:]
     skewed = by_distance.flatten(-2).narrow(-1, queries - 1, queries * (columns - 1))
     return skewed.unflatten(-1, (queries, columns - 1))[..., :keys]
@@ -120,7 +124,7 @@ def _pieces(qkv: Tensor, valid: Tensor | None, relative: Relative | None) -> Ite
             else:
                 query, position_query = ((queries[:, rows] + bias[group]) * scale for bias in relative[:2])
                 positions = relative.positions[group, _distances(rows, length)].contiguous()
-                scores = torch.baddbmm(_by_key(position_query @ positions.mT, length), query, key.mT)
+                scores = torch.baddbmm(relative_shift(position_query @ positions.mT, length), query, key.mT)
             if valid is not None:
                 scores.masked_fill_(~valid[clip], -math.inf)
             yield _Piece(clip, group, rows, query, key, value, *_exponentials(scores), position_query, positions)
@@ -163,7 +167,7 @@ class _Piecewise(torch.autograd.Function):
                 d_query[:, rows] = by_content
                 if piece.position_query is not None and piece.positions is not None:
                     by_distance = d_scores.new_zeros(*d_scores.shape[:2], piece.positions.shape[1])
-                    _by_key(by_distance, length).copy_(d_scores)
+                    relative_shift(by_distance, length).copy_(d_scores)
                     by_position = by_distance @ piece.positions * scale
                     d_query[:, rows] += by_position
                     d_relative[0][heads] += by_content.sum(1, keepdim=True)

@@ -17,6 +17,7 @@ _compiling = ContextVar("compiling", default=False)
 
 
 def compilable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Mark a function that runs compiled inside `compiling()`, and as it is elsewhere."""
     compiled = functools.cache(lambda: torch.compile(function, dynamic=False, options=OPTIONS))
 
     @functools.wraps(function)

@@ -4,12 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pmam_plugin.kernels.switch import is_on
+
 
 class Dropout(nn.Dropout):
     """torch draws a CPU mask number by number, which takes longer than the convolution before it."""
 
     def forward(self, values: Tensor) -> Tensor:
-        if not (self.training and values.is_cpu and 0 < self.p < 1):
+        if not (is_on("dropout") and self.training and values.is_cpu and 0 < self.p < 1):
             return super().forward(values)
         bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-values.numel() // 4))
         kept = bits.view(np.uint16)[: values.numel()] >= round(self.p * 2**16)

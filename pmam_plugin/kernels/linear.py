@@ -7,10 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pmam_plugin.hardware import full_precision, working_type
+from pmam_plugin.kernels.switch import is_on
 
 
 def linear(layer: Any, inputs: Tensor, *, gelu_first: bool = False) -> Tensor:
-    """What `layer` gives, whether it is an `nn.Linear` or peft's LoRA around one."""
+    """`layer(inputs)`, or `layer(gelu(inputs))`, whether it is an `nn.Linear` or peft's LoRA around one."""
+    if not is_on("linear"):
+        return layer(F.gelu(inputs) if gelu_first else inputs)
     adapters: tuple[Tensor, ...] = ()
     if hasattr(layer, "lora_A"):
         adapters = layer.lora_A["default"].weight, layer.lora_B["default"].weight * layer.scaling["default"]

@@ -21,6 +21,7 @@ def build_trunk(
 
 
 def add_heads(trunk: Trunk, classes: Sequence[str]) -> Network:
+    """A network of that trunk, with new classifiers for the `classes`."""
     if isinstance(trunk, CrnnTrunk):
         return Crnn(trunk, classes)
     assert isinstance(trunk, PmamTrunk)

@@ -14,6 +14,8 @@ from pmam_plugin.registry import Registry
 
 
 class ContextGating(nn.Module):
+    """Each channel is gated by a projection of all of them."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.gate = nn.Conv2d(channels, channels, 1)
@@ -53,21 +55,21 @@ class BaselineCnn(nn.Module):
                 nn.AvgPool2d(pooling),
             )
             self.layers.append(layer)
-            frames, bands = frames // pooling[0], bands // pooling[1]
+            frames //= pooling[0]
+            bands //= pooling[1]
         self.width = settings.channels[-1] * bands
 
     def convolution(self, inputs: int, outputs: int, frames: int) -> nn.Module:
+        """One layer's convolution, for maps that are `frames` long."""
         return nn.Conv2d(inputs, outputs, 3, padding=1)
 
+    @compilable
     def forward(self, mel: Tensor) -> Tensor:
-        # Not a subclass's convolutions: compiled by torch 2.11, the dynamic filter passes on no gradient.
-        return self._compilable_frames(mel) if type(self) is BaselineCnn else self._frames(mel)
+        return self._frames(mel)
 
     def _frames(self, mel: Tensor) -> Tensor:
         maps = mel[:, None].to(memory_format=torch.channels_last)
         return self.layers(maps).permute(0, 2, 3, 1).flatten(2)
-
-    _compilable_frames = compilable(_frames)
 
 
 class FfdCnn(BaselineCnn):
@@ -78,6 +80,10 @@ class FfdCnn(BaselineCnn):
         if not self.layers:
             return plain
         return nn.Sequential(plain, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True), DynamicFilter(outputs, frames))
+
+    def forward(self, mel: Tensor) -> Tensor:
+        """Not compilable: compiled by torch 2.11, the dynamic filter passes on no gradient."""
+        return self._frames(mel)
 
 
 CNNS: Registry[type[BaselineCnn]] = Registry("cnns", baseline=BaselineCnn, ffd=FfdCnn)

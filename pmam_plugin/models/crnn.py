@@ -1,5 +1,6 @@
 """The DCASE 2024 baseline's CRNN on frozen frame embeddings, and its variants."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -14,8 +15,8 @@ from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.cnn import CNNS
 from pmam_plugin.models.front_ends import BaselineMel, FrontEnd
 from pmam_plugin.models.gru import BidirectionalGru
-from pmam_plugin.models.network import Detection, Network, Output, Trunk, fit_length
-from pmam_plugin.models.pooling import resample_time, weighted_mean
+from pmam_plugin.models.network import Detection, Network, Output, Trunk
+from pmam_plugin.models.pooling import fit_length, resample_time, weighted_mean
 
 MEL_FRAMES_A_STEP = 4
 
@@ -43,14 +44,17 @@ class CrnnTrunk(Trunk):
     settings: CrnnSettings
 
     def __init__(self, settings: CrnnSettings, clip_seconds: float, backbone: Backbone) -> None:
-        super().__init__()
         backbone.check_clip_length(clip_seconds)
-        self.settings, self.clip_seconds, self.embedder = settings, clip_seconds, backbone
-        self.baseline_mel = BaselineMel(rate := backbone.front_end.sample_rate)
-        self.samples, hop = round(clip_seconds * rate), MEL_FRAMES_A_STEP * self.baseline_mel.hop
-        self.grid = FrameGrid(rate, hop, -(-self.samples // hop))
-        self.mel_frames = min(self.samples // self.baseline_mel.hop + 1, MEL_FRAMES_A_STEP * self.grid.frames)
-        self.take_embeddings(self.mel_frames // MEL_FRAMES_A_STEP)
+        mel = BaselineMel(backbone.front_end.sample_rate)
+        samples = round(clip_seconds * mel.sample_rate)
+        hop = MEL_FRAMES_A_STEP * mel.hop
+        grid = FrameGrid(mel.sample_rate, hop, math.ceil(samples / hop))
+        mel_frames = min(samples // mel.hop + 1, MEL_FRAMES_A_STEP * grid.frames)
+        super().__init__(settings, clip_seconds, backbone, grid, embedding_steps=mel_frames // MEL_FRAMES_A_STEP)
+        self.embedder = backbone
+        self.baseline_mel = mel
+        self.samples = samples
+        self.mel_frames = mel_frames
 
         width = backbone.width
         self.cnn = settings.cnn and CNNS[settings.cnn.name](self.mel_frames, self.baseline_mel.bands, settings.cnn)
@@ -69,39 +73,49 @@ class CrnnTrunk(Trunk):
     def front_end(self) -> FrontEnd:
         return self.baseline_mel
 
-    def spectrogram(self, audio: Tensor) -> Tensor:
-        return fit_length(self.front_end(audio[:, : self.samples]), MEL_FRAMES_A_STEP * self.grid.frames)
+    def mel(self, audio: Tensor, *, random_edges: bool = False) -> Tensor:
+        mel = super().mel(audio[:, : self.samples], random_edges=random_edges)
+        return fit_length(mel, MEL_FRAMES_A_STEP * self.grid.frames)
 
-    def forward(self, mel: Tensor, embeddings: Tensor) -> Tensor:
-        """`[B,T,2*recurrent_width]`"""
-        frames = self.drop_stretch(embeddings[:, : self.steps])
+    def forward(self, mel: Tensor | None, embeddings: Tensor) -> Tensor:
+        """`mel[B,M,128]`, which only a CNN needs, and `embeddings[B,T,D]` to `[B,T,2*recurrent_width]`."""
+        frames = self.drop_stretch(embeddings[:, : self.embedding_steps])
         if self.cnn:
-            decibels = mel[:, : self.mel_frames].clamp(-50, 80)
-            lowest, highest = decibels.amin((1, 2), keepdim=True), decibels.amax((1, 2), keepdim=True)
-            local = self.cnn((decibels - lowest) / (highest - lowest + 1e-8) * 2 - 1)
-            frames = torch.cat([self.drop_stretch(resample_time(local, self.steps)), frames], 2)
+            assert mel is not None
+            local = resample_time(self.cnn(_min_max_scaled(mel[:, : self.mel_frames])), self.embedding_steps)
+            frames = torch.cat([self.drop_stretch(local), frames], 2)
         return fit_length(self.dropout(self.recurrent(self.merge(self.dropout(frames)))), self.grid.frames)
 
 
+def _min_max_scaled(decibels: Tensor) -> Tensor:
+    """Each clip of `[B,M,bands]` from -1 to 1."""
+    decibels = decibels.clamp(-50, 80)
+    lowest = decibels.amin((1, 2), keepdim=True)
+    highest = decibels.amax((1, 2), keepdim=True)
+    return (decibels - lowest) / (highest - lowest + 1e-8) * 2 - 1
+
+
 class Crnn(Network):
+    """A classifier of the frames, and the attention that pools them into clip scores."""
+
     trunk: CrnnTrunk
 
     def __init__(self, trunk: CrnnTrunk, classes: Sequence[str]) -> None:
         width = 2 * trunk.settings.recurrent_width
         super().__init__(trunk, classes, frames=width, attention=width)
 
-    def forward(self, mel: Tensor, batch: Batch, *, as_teacher: bool = False) -> Output:
-        features = self.trunk(mel, batch.embeddings)
+    def forward(self, batch: Batch, *, as_teacher: bool = False) -> Output:
+        features = self.trunk(batch.mel, batch.embeddings)
         frames = self.classify("frames", features).sigmoid()
         return Output(frames, weighted_mean(frames, self._attention(features, batch.class_mask), batch.valid))
 
-    def detect_in(self, mel: Tensor, valid: Tensor, embeddings: Tensor | None) -> Detection:
+    def _detect(self, mel: Tensor | None, valid: Tensor, embeddings: Tensor | None) -> Detection:
         features = self.trunk(mel, embeddings)
         return Detection(self.classify("frames", features), self._attention(features))
 
     def _attention(self, features: Tensor, class_mask: Tensor | None = None) -> Tensor:
         """As in the baseline, the softmax runs over the classes. The repeated frame counts for nothing."""
-        logits = self.classify("attention", features[:, : self.trunk.steps])
+        logits = self.classify("attention", features[:, : self.trunk.embedding_steps])
         if class_mask is not None:
             logits = logits.masked_fill(~class_mask[:, None], -1e30)
-        return F.pad(logits.softmax(2).clamp_min(1e-7), (0, 0, 0, features.shape[1] - self.trunk.steps))
+        return F.pad(logits.softmax(2).clamp_min(1e-7), (0, 0, 0, features.shape[1] - self.trunk.embedding_steps))

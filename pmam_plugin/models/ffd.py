@@ -1,50 +1,21 @@
 """The dynamic filter of full-frequency dynamic convolution (Yue et al., arXiv 2401.04976)."""
 
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pmam_plugin.kernels.band_filter import PADDING, BandFilter, neighbourhood
+from pmam_plugin.kernels.switch import is_on
+
 TAPS = 9
 TEMPERATURE = 31
-PADDING = (0, 0, 1, 1, 1, 1)  # of `[B,T,F,C]`, in time and frequency
 
 
 def _standardised(kernels: Tensor) -> Tensor:
     """Zero mean and unit spread over the taps, which are the last axis."""
     return F.layer_norm(kernels.float(), (TAPS,), eps=1e-10)
-
-
-class _BandFilter(torch.autograd.Function):
-    """Depthwise 3x3 filtering of `maps[B,T,F,C]` by `kernels[9,B,1,F,C]`, which hold for every frame.
-
-    Autograd would pad a gradient as large as the maps for each tap.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, maps: Tensor, kernels: Tensor) -> Tensor:
-        ctx.save_for_backward(maps, kernels)
-        filtered = torch.zeros_like(maps)
-        for neighbours, kernel in zip(_neighbourhood(F.pad(maps, PADDING)), kernels, strict=True):
-            filtered.addcmul_(neighbours, kernel)
-        return filtered
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
-        (maps, kernels), d_filtered = ctx.saved_tensors, gradients[0].contiguous()
-        padded = F.pad(maps, PADDING)
-        d_kernels = [(neighbours * d_filtered).sum(1, keepdim=True) for neighbours in _neighbourhood(padded)]
-        d_neighbourhood = _neighbourhood(torch.zeros_like(padded))
-        for d_neighbours, kernel in zip(d_neighbourhood, kernels, strict=True):
-            d_neighbours.addcmul_(d_filtered, kernel)
-        return d_neighbourhood[TAPS // 2], torch.stack(d_kernels)
-
-
-def _neighbourhood(padded: Tensor) -> list[Tensor]:
-    frames, bands = padded.shape[1] - 2, padded.shape[2] - 2
-    return [padded[:, time : time + frames, band : band + bands] for time in range(3) for band in range(3)]
 
 
 class DynamicFilter(nn.Module):
@@ -72,4 +43,10 @@ class DynamicFilter(nn.Module):
         maps = maps.permute(0, 2, 3, 1)
         by_band, by_channel = self.kernels(maps)
         kernels = (by_band[:, None, :, None] * by_channel[:, None, None]).to(maps.dtype).movedim(4, 0)
-        return _BandFilter.apply(maps, kernels.contiguous()).permute(0, 3, 1, 2)
+        kernels = kernels.contiguous()  # [9,B,1,F,C]
+        if is_on("band_filter"):
+            filtered = BandFilter.apply(maps, kernels)
+        else:
+            taps = zip(neighbourhood(F.pad(maps, PADDING)), kernels, strict=True)
+            filtered = sum(neighbours * kernel for neighbours, kernel in taps)
+        return filtered.permute(0, 3, 1, 2)

@@ -1,6 +1,7 @@
 """Waveforms to log-mel spectrograms."""
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -14,8 +15,22 @@ def _power(spectrum: Tensor) -> Tensor:
     return spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
 
 
+class Band(NamedTuple):
+    """A range of frequencies, in hertz."""
+
+    lowest: float
+    highest: float
+
+
 class FrontEnd(nn.Module):
-    """`audio[B,N]` to `mel[B,N//hop,bands]`, always in fp32. Subclasses set the filters and the scaling."""
+    """`audio[B,N]` to `mel[B,N//hop,bands]`, always in fp32. Subclasses define `compress` and `per_db`.
+
+    Args:
+        sample_rate: That of the audio, in hertz.
+        hop: The samples between mel frames.
+        window: The analysis window, no longer than the FFT.
+        filters: `[FFT size / 2 + 1, bands]`.
+    """
 
     per_db: float  # how far the output rises for one decibel of power
     window: Tensor
@@ -23,25 +38,44 @@ class FrontEnd(nn.Module):
 
     def __init__(self, sample_rate: int, hop: int, window: Tensor, filters: Tensor) -> None:
         super().__init__()
-        self.sample_rate, self.hop = sample_rate, hop
-        self.fft_size, self.bands = 2 * (len(filters) - 1), filters.shape[1]
+        self.sample_rate = sample_rate
+        self.hop = hop
+        self.fft_size = 2 * (len(filters) - 1)
+        self.bands = filters.shape[1]
         self.register_buffer("window", window, persistent=False)
         self.register_buffer("filters", filters, persistent=False)
 
+    @property
+    def band(self) -> Band:
+        """What the front end hears: from the FFT bin below the first that its filters weigh to that above the last."""
+        heard = self.filters.any(1).nonzero()
+        bin_width = self.sample_rate / self.fft_size
+        return Band(max(int(heard[0]) - 1, 0) * bin_width, min((int(heard[-1]) + 1) * bin_width, self.sample_rate / 2))
+
     def forward(self, audio: Tensor) -> Tensor:
+        return self.through(self.filters, audio)
+
+    def with_random_edges(self, audio: Tensor) -> Tensor:
+        """`forward`, with the filterbank's edges drawn at random if the backbone was trained that way."""
+        return self(audio)
+
+    def through(self, filters: Tensor, audio: Tensor) -> Tensor:
+        """`forward`, with those filters."""
         with full_precision(audio):
             spectrum = self.spectrum(audio.float())[:, : audio.shape[1] // self.hop]
-            return self.compress(_power(spectrum) @ self.filters)
+            return self.compress(_power(spectrum) @ filters)
 
     def spectrum(self, audio: Tensor) -> Tensor:
+        """`audio[B,N]` to a complex `[B,frames,bins]`."""
         return torch.stft(audio, self.fft_size, self.hop, len(self.window), self.window, return_complex=True).mT
 
     def compress(self, power: Tensor) -> Tensor:
+        """The bands' power `[B,M,bands]`, on the scale that the backbone takes."""
         raise NotImplementedError
 
 
-def _kaldi_filters(fft_size: int, rate: int, lowest: float, highest: float) -> Tensor:
-    banks, _ = torchaudio.compliance.kaldi.get_mel_banks(128, fft_size, rate, lowest, highest, 100.0, -500.0, 1.0)
+def _kaldi_filters(fft_size: int, sample_rate: int, lowest: float, highest: float) -> Tensor:
+    banks, _ = torchaudio.compliance.kaldi.get_mel_banks(128, fft_size, sample_rate, lowest, highest, 100, -500, 1.0)
     return F.pad(banks, (0, 1)).T.contiguous()
 
 
@@ -53,6 +87,16 @@ class PasstMel(FrontEnd):
     def __init__(self) -> None:
         super().__init__(32_000, 320, torch.hann_window(800, periodic=False), _kaldi_filters(1024, 32_000, 0, 15_000))
 
+    def with_random_edges(self, audio: Tensor) -> Tensor:
+        lowest = int(torch.randint(0, 10, ()))
+        highest = int(torch.randint(14_001, 16_001, ()))
+        return self.with_edges(audio, Band(lowest, highest))
+
+    def with_edges(self, audio: Tensor, band: Band) -> Tensor:
+        """`forward`, with a filterbank over that band."""
+        filters = _kaldi_filters(self.fft_size, self.sample_rate, band.lowest, band.highest)
+        return self.through(filters.to(audio.device, non_blocking=True), audio)
+
     def spectrum(self, audio: Tensor) -> Tensor:
         audio = audio / audio.abs().amax(1, keepdim=True).clamp_min(1e-10)
         return super().spectrum(audio[:, 1:] - 0.97 * audio[:, :-1])
@@ -62,7 +106,7 @@ class PasstMel(FrontEnd):
 
 
 class WhisperMel(FrontEnd):
-    """Whisper's mel: 16 kHz, 10 ms frames, and a floor 80 dB under the clip's peak."""
+    """Whisper's mel: `audio[B,N]` at 16 kHz to `[B,N//160,bands]`, with a floor 80 dB under the clip's peak."""
 
     per_db = 1 / 40
 

@@ -13,12 +13,14 @@ def count_macs(model: Network) -> int:
 
     The model should be on the CPU, as the counter cannot see into cuDNN's GRU.
     """
-    grid, backbone, device = model.trunk.grid, model.trunk.backbone, next(model.parameters()).device
-    audio, valid = (
-        torch.zeros(1, grid.samples, device=device),
-        torch.ones(1, grid.frames, dtype=torch.bool, device=device),
-    )
-    embeddings = torch.zeros(1, grid.frames, backbone.width, device=device) if backbone.reads_files else None
+    trunk = model.trunk
+    grid = trunk.grid
+    device = next(model.parameters()).device
+    audio = torch.zeros(1, grid.samples, device=device)
+    valid = torch.ones(1, grid.frames, dtype=torch.bool, device=device)
+    embeddings = None
+    if trunk.embedding_source == "files":
+        embeddings = torch.zeros(1, grid.frames, trunk.backbone.width, device=device)
     # The counter cannot see into every fused kernel.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         model.eval().detect(audio, valid, embeddings)

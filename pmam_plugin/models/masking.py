@@ -8,7 +8,13 @@ from pmam_plugin.config.settings import MaskSettings
 
 
 class BlockMask(nn.Module):
-    """Hides whole blocks of frames behind a learned token."""
+    """Hides whole blocks of frames behind a learned token.
+
+    Args:
+        width: The width of the frames.
+        grid: The clips' frames, by which a block's length in seconds is counted.
+        settings: How much is masked, and what takes its place.
+    """
 
     def __init__(self, width: int, grid: FrameGrid, settings: MaskSettings) -> None:
         super().__init__()
@@ -32,10 +38,8 @@ class BlockMask(nn.Module):
         replacement = self.token.to(frames.dtype).expand_as(frames)
         fate = torch.rand(valid.shape, device=valid.device)
         if self.settings.random_share:
-            # Donors are visible frames, so a hidden frame never reaches the input.
-            visible = valid & ~masked
-            donors = torch.multinomial(visible + 1e-30, valid.shape[1], replacement=True)
-            swapped = (fate < self.settings.random_share) & visible.gather(1, donors)
-            replacement = torch.where(swapped[..., None], frames.take_along_dim(donors[..., None], 1), replacement)
+            donors = torch.multinomial(valid.flatten().float(), valid.numel(), replacement=True)
+            swapped = fate < self.settings.random_share
+            replacement = torch.where(swapped[..., None], frames.flatten(0, 1)[donors].view_as(frames), replacement)
         hidden = masked & (fate < 1 - self.settings.kept_share)
         return torch.where(hidden[..., None], replacement, frames)

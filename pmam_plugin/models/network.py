@@ -1,7 +1,8 @@
 """What every network offers, so that one trainer and one detector serve them all."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +12,16 @@ from pmam_plugin.config.model import CrnnSettings, PmamSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.hardware import full_precision
 from pmam_plugin.models.backbones import Backbone
+from pmam_plugin.models.backbones.stored import Stored
 from pmam_plugin.models.front_ends import FrontEnd
-from pmam_plugin.models.pooling import resample_time
+from pmam_plugin.models.pooling import fit_length, resample_time
 from pmam_plugin.models.position_norm import PositionNorm
+
+EmbeddingSource = Literal["backbone", "files"]
 
 
 class Output(NamedTuple):
-    """Probabilities, in fp32."""
+    """What a network gives in training: probabilities, in fp32."""
 
     frames: Tensor  # [B,T,C]
     clip: Tensor  # [B,C], pooled from the frames
@@ -25,103 +29,167 @@ class Output(NamedTuple):
 
 
 class Detection(NamedTuple):
+    """What a network gives at inference, before decoding."""
+
     logits: Tensor  # [B,T,C]
     attention: Tensor | None = None  # each frame's weight in the clip score; None weights it by its own score
 
 
-def fit_length(sequence: Tensor, length: int) -> Tensor:
-    """Cut `[B,S,D]` short, or repeat its last step."""
-    if sequence.shape[1] >= length:
-        return sequence[:, :length]
-    return torch.cat([sequence, sequence[:, -1:].expand(-1, length - sequence.shape[1], -1)], 1)
+def embedding_source(settings: PmamSettings | CrnnSettings, backbone: Backbone) -> EmbeddingSource | None:
+    """Where a network's embeddings come from, or None if it takes none."""
+    if isinstance(backbone, Stored):
+        return "files"
+    if isinstance(settings, CrnnSettings) or settings.embed_once:
+        return "backbone"
+    return None
 
 
 class Trunk(nn.Module):
     """The part of a network that knows nothing of the classes.
 
-    One that `embeds` takes its backbone's output as a fixed input, like the audio: a run computes it once, or reads it
-    from files, and augmentation shifts and mixes it.
+    With an `embedding_source`, the backbone's output is a fixed input, like the audio, and augmentation shifts and
+    mixes it. It comes from the frozen `backbone`, for a run to compute once, or from the baseline's `files`.
+    `embedding_steps` is its length once pooled over time.
     """
 
-    settings: PmamSettings | CrnnSettings
-    clip_seconds: float
-    grid: FrameGrid
-    embeds: bool
-    steps: int  # of the embeddings, once pooled
-    embedding_norm: PositionNorm | None
+    def __init__(
+        self,
+        settings: PmamSettings | CrnnSettings,
+        clip_seconds: float,
+        backbone: Backbone,
+        grid: FrameGrid,
+        embedding_steps: int,
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.clip_seconds = clip_seconds
+        self.grid = grid
+        self.embedding_source = embedding_source(settings, backbone)
+        self.embedding_steps = embedding_steps
+        self.embedding_norm = None
+        if self.embedding_source and settings.feature_norm == "position":
+            self.embedding_norm = PositionNorm(torch.Size([embedding_steps, backbone.width]))
 
     @property
     def backbone(self) -> Backbone:
+        """The pretrained encoder."""
         raise NotImplementedError
 
     @property
     def front_end(self) -> FrontEnd:
+        """What makes the mel that the trunk reads."""
         return self.backbone.front_end
 
-    def take_embeddings(self, steps: int, *, embeds: bool = True) -> None:
-        self.embeds, self.steps = embeds, steps
-        by_position = embeds and self.settings.feature_norm == "position"
-        self.embedding_norm = PositionNorm(torch.Size([steps, self.backbone.width])) if by_position else None
+    @property
+    def reads_mel(self) -> bool:
+        """If not, a batch that has its embeddings needs no audio."""
+        return self.embedding_source is None or self.settings.cnn is not None
 
-    def mel(self, audio: Tensor) -> Tensor:
-        """A whole number of mel frames for each frame of the grid."""
-        if self.embeds and not self.settings.cnn:  # nothing would read it, so one silent band stands in
-            return audio.new_zeros(len(audio), self.grid.frames, 1)
-        return self.spectrogram(audio)
+    @property
+    def has_frozen_tokens(self) -> bool:
+        """Whether the output of the backbone's first blocks can be stored."""
+        return False
 
-    def spectrogram(self, audio: Tensor) -> Tensor:
-        return self.front_end(audio)
+    def prepare(self, batch: Batch, *, random_mel_edges: bool = False) -> Batch:
+        """A dataset's batch, with the mel and the embeddings that this trunk reads. Augmentation comes next."""
+        mel = self.mel(batch.audio, random_edges=random_mel_edges) if self.reads_mel else None
+        embeddings = self.align(self._embeddings_of(batch)) if self.embedding_source else None
+        return batch._replace(mel=mel, embeddings=embeddings, valid=self.heard(batch.valid))
+
+    def heard(self, valid: Tensor) -> Tensor:
+        """The frames `[B,T]` that the trunk attends to and is trained on, given those that are not padding."""
+        return valid
+
+    def mel(self, audio: Tensor, *, random_edges: bool = False) -> Tensor:
+        """`audio[B,N]` to `[B,M,bands]`, with a whole number of mel frames for each frame of the grid."""
+        return self.front_end.with_random_edges(audio) if random_edges else self.front_end(audio)
 
     @torch.no_grad()
     def embed(self, audio: Tensor) -> Tensor:
+        """`audio[B,N]` to the embeddings `[B,embedding_steps,D]` that a run stores."""
         clip = audio[:, : round(self.clip_seconds * self.grid.sample_rate)]
-        return resample_time(self.backbone.embed(clip).float(), self.steps)
+        return resample_time(self.backbone.embed(clip).float(), self.embedding_steps)
 
     def align(self, embeddings: Tensor) -> Tensor:
         """Embeddings `[B,S,D]` as the network takes them, one for each frame of the grid."""
-        pooled = resample_time(embeddings, self.steps)
+        pooled = resample_time(embeddings, self.embedding_steps)
         return fit_length(self.embedding_norm(pooled) if self.embedding_norm else pooled, self.grid.frames)
 
-    def aligned_embeddings(self, audio: Tensor, stored: Tensor | None = None) -> Tensor | None:
-        return self.align(self.embed(audio) if stored is None else stored) if self.embeds else None
-
-    def inputs(self, batch: Batch) -> tuple[Tensor, Batch]:
-        """The mel and the batch, ready to be augmented."""
-        return self.mel(batch.audio), batch._replace(embeddings=self.aligned_embeddings(batch.audio, batch.embeddings))
-
     def fit_position_norm(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> None:
+        """Gather the statistics of `feature_norm=position`. `add_up` sums a tensor over the processes."""
         assert self.embedding_norm
-        embeddings = (self.embed(batch.audio) if batch.embeddings is None else batch.embeddings for batch in batches)
-        self.embedding_norm.fit((resample_time(batch, self.steps) for batch in embeddings), add_up)
+        embeddings = (resample_time(self._embeddings_of(batch), self.embedding_steps) for batch in batches)
+        self.embedding_norm.fit(embeddings, add_up)
 
     def hold_pretrained(self) -> None:
         """Freeze what fine-tuning never changes."""
-        if self.embeds:
+        if self.embedding_source:
             self.backbone.requires_grad_(False).eval()
+
+    def pooling_modules(self) -> list[nn.Module]:
+        """The feature norm and the tagging branch's pooling, which some recipes train as they do the classifiers."""
+        return []
+
+    def _embeddings_of(self, batch: Batch) -> Tensor:
+        return self.embed(batch.audio) if batch.embeddings is None else batch.embeddings
+
+    @property
+    def embeds(self) -> bool:  # OLD
+        return self.embedding_source is not None
+
+    def inputs(self, batch: Batch) -> tuple[Tensor | None, Batch]:  # OLD
+        batch = self.prepare(batch)
+        return batch.mel, batch
 
 
 class Network(nn.Module):
-    """A trunk with linear heads."""
+    """A trunk with a linear classifier for each of the `head_widths`."""
 
     trunk: Trunk
 
     def __init__(self, trunk: Trunk, classes: Sequence[str], **head_widths: int) -> None:
         super().__init__()
-        self.trunk, self.classes = trunk, tuple(classes)
+        self.trunk = trunk
+        self.classes = tuple(classes)
         self.heads = nn.ModuleDict({name: nn.Linear(width, len(classes)) for name, width in head_widths.items()})
+        self._uses_local_windows = True
 
-    def forward(self, mel: Tensor, batch: Batch, *, as_teacher: bool = False) -> Output:
-        """In training. Of `batch`, only `valid`, `class_mask` and `embeddings` are read."""
+    def forward(self, batch: Batch, *, as_teacher: bool = False) -> Output:
+        """In training, for a batch from `trunk.prepare`. Its labels are not read."""
         raise NotImplementedError
 
     def detect(self, audio: Tensor, valid: Tensor, embeddings: Tensor | None = None) -> Detection:
-        """At inference. Stored `embeddings` have been through `trunk.align`."""
-        aligned = self.trunk.aligned_embeddings(audio) if embeddings is None else embeddings
-        return self.detect_in(self.trunk.mel(audio), valid, aligned)
+        """At inference, for `audio[B,N]` whose frames `valid[B,T]` are not padding.
 
-    def detect_in(self, mel: Tensor, valid: Tensor, embeddings: Tensor | None) -> Detection:
-        raise NotImplementedError
+        Stored `embeddings` must have been through `trunk.align`.
+        """
+        trunk = self.trunk
+        if trunk.embedding_source and embeddings is None:
+            embeddings = trunk.align(trunk.embed(audio))
+        return self._detect(trunk.mel(audio) if trunk.reads_mel else None, trunk.heard(valid), embeddings)
+
+    def detect_batch(self, batch: Batch) -> Detection:
+        """`detect`, for a batch as a dataset gives it."""
+        batch = self.trunk.prepare(batch)
+        return self._detect(batch.mel, batch.valid, batch.embeddings)
+
+    @contextmanager
+    def without_local_windows(self) -> Iterator[None]:
+        """Inside, the backbone hears only whole clips."""
+        before = self._uses_local_windows
+        self._uses_local_windows = False
+        try:
+            yield
+        finally:
+            self._uses_local_windows = before
 
     def classify(self, head: str, features: Tensor) -> Tensor:
+        """That classifier's logits, in fp32."""
         with full_precision(features):
             return self.heads[head](features.to(torch.float32))
+
+    def _detect(self, mel: Tensor | None, valid: Tensor, embeddings: Tensor | None) -> Detection:
+        raise NotImplementedError
+
+    def detect_in(self, mel: Tensor | None, valid: Tensor, embeddings: Tensor | None) -> Detection:  # OLD
+        return self._detect(mel, valid, embeddings)

@@ -1,19 +1,31 @@
 """The PMAM network: a trunk that pretraining shapes, and classifiers on top of it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple
 
+import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from pmam_plugin.config.model import PmamSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.models.backbones import Backbone
+from pmam_plugin.models.backbones.base import BackboneOutput
 from pmam_plugin.models.backbones.vit import BlockStack
 from pmam_plugin.models.context import CONTEXT_NETWORKS
 from pmam_plugin.models.encoder import Encoder
 from pmam_plugin.models.network import Detection, Network, Output, Trunk
 from pmam_plugin.models.pooling import AttentionPooling, linear_softmax
 from pmam_plugin.models.position_norm import PositionNorm
+
+Layer = Literal["backbone", "pooled", "encoder"]
+
+
+class Encoding(NamedTuple):
+    """What a trunk makes of a batch before the context network."""
+
+    frames: Tensor  # [B,T,width]
+    summary: Tensor | None  # [B,D], for a tagging branch
 
 
 class PmamTrunk(Trunk):
@@ -22,36 +34,64 @@ class PmamTrunk(Trunk):
     settings: PmamSettings
 
     def __init__(self, settings: PmamSettings, clip_seconds: float, backbone: Backbone) -> None:
-        super().__init__()
-        self.settings, self.clip_seconds = settings, clip_seconds
-        self.encoder = Encoder(backbone, settings, clip_seconds)
+        encoder = Encoder(backbone, settings, clip_seconds)
+        super().__init__(settings, clip_seconds, backbone, encoder.grid, embedding_steps=encoder.grid.frames)
+        self.encoder = encoder
         self.context = CONTEXT_NETWORKS[settings.context.name](settings.width, settings.context)
-        self.tag_pooling = AttentionPooling(backbone.width, settings.pooling_heads) if settings.tagging_branch else None
-        self.grid = self.encoder.grid
-        self.take_embeddings(self.grid.frames, embeds=self.encoder.embeds)
+        self.tag_pooling = None
+        if settings.tagging_branch:
+            self.tag_pooling = AttentionPooling(backbone.width, settings.tagging_heads or settings.pooling_heads)
 
     @property
     def backbone(self) -> Backbone:
         return self.encoder.backbone
 
-    def encode(
-        self, mel: Tensor, batch: Batch, window_step: float | None = None, adapted_blocks: int = 0
-    ) -> tuple[Tensor, Tensor | None]:
-        """Latent frames `[B,T,D]` for the context network, and a summary `[B,D']` of each clip for tagging."""
-        if batch.embeddings is not None:
-            features = patches = batch.embeddings
-        elif batch.tokens is not None:
-            assert isinstance(self.backbone, BlockStack)
-            frozen = self.backbone.frozen_blocks(adapted_blocks)
-            features, patches = self.backbone.resume(batch.tokens.float(), frozen, mel)
-        else:
-            features, patches = self.backbone.frames_and_tagging_input(mel)
-        latent = self.encoder(mel, features, window_step)
+    def forward(self, batch: Batch, window_step: float | None = None, adapted_blocks: int = 0) -> Encoding:
+        """Encode a batch from `prepare`. The caller runs `context`, as pretraining masks the frames first.
+
+        Args:
+            batch: B clips.
+            window_step: The seconds between local windows. None leaves them out.
+            adapted_blocks: What `frozen_tokens` was given, if the batch has tokens.
+        """
+        features = self._backbone_output(batch, adapted_blocks)
+        frames = self.encoder(batch.mel, features.frames, window_step)
         if self.tag_pooling is None:
-            return latent, None
+            return Encoding(frames, None)
+        patches = features.for_tagging
         valid_steps = F.adaptive_max_pool1d(batch.valid.float(), patches.shape[1]) > 0
         valid_patches = valid_steps.repeat_interleave(patches.shape[2] if patches.ndim == 4 else 1, 1)
-        return latent, self.tag_pooling(patches.flatten(1, -2), valid_patches)
+        return Encoding(frames, self.tag_pooling(patches.flatten(1, -2), valid_patches))
+
+    def backbone_features(self, batch: Batch) -> Tensor:
+        """The backbone's frames for a batch from `prepare`, or the embeddings that stand for them."""
+        return self.backbone(batch.mel) if batch.embeddings is None else batch.embeddings
+
+    def frames_at(self, layer: Layer, batch: Batch) -> Tensor:
+        """Frames `[B,T,D]` to cluster, for a batch as a dataset gives it.
+
+        `backbone` is averaged over frequency, `pooled` has the learned pooling, and `encoder` is merged with the CNN.
+        """
+        batch = self.prepare(batch)
+        features = self.backbone_features(batch)
+        if layer == "backbone":
+            return self.encoder.averaged_frames(features)
+        if layer == "pooled":
+            return self.encoder.pooled_frames(features)
+        return self.encoder(batch.mel, features)
+
+    @property
+    def has_frozen_tokens(self) -> bool:
+        return self.embedding_source is None and isinstance(self.backbone, BlockStack)
+
+    def frozen_tokens(self, audio: Tensor, adapted_blocks: int) -> Tensor:
+        """`[B,P,D]` for `Batch.tokens`: the output of the blocks that stay frozen while the last ones are adapted."""
+        backbone = self.backbone
+        assert isinstance(backbone, BlockStack)
+        return backbone.run_blocks(backbone.tokens(self.mel(audio)), 0, backbone.frozen_blocks(adapted_blocks))
+
+    def heard(self, valid: Tensor) -> Tensor:
+        return torch.ones_like(valid) if self.settings.padding == "silence" else valid
 
     def fit_position_norm(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> None:
         if isinstance(self.encoder.norm, PositionNorm):
@@ -64,26 +104,43 @@ class PmamTrunk(Trunk):
         if self.encoder.cnn is not None:
             self.encoder.cnn_weight.requires_grad_(False)
 
+    def pooling_modules(self) -> list[nn.Module]:
+        return [module for module in (self.encoder.norm, self.tag_pooling) if module is not None]
+
+    def _backbone_output(self, batch: Batch, adapted_blocks: int) -> BackboneOutput:
+        if batch.embeddings is not None:
+            return BackboneOutput(batch.embeddings, batch.embeddings)
+        assert batch.mel is not None
+        if batch.tokens is None:
+            return self.backbone.frames_and_tagging_input(batch.mel)
+        assert isinstance(self.backbone, BlockStack)
+        return self.backbone.resume(batch.tokens.float(), self.backbone.frozen_blocks(adapted_blocks), batch.mel)
+
 
 class Pmam(Network):
+    """A classifier of the context network's frames, and one of the tagging branch's summary."""
+
     trunk: PmamTrunk
 
     def __init__(self, trunk: PmamTrunk, classes: Sequence[str]) -> None:
         tags = {"tags": trunk.backbone.width} if trunk.settings.tagging_branch else {}
         super().__init__(trunk, classes, frames=trunk.settings.width, **tags)
 
-    def forward(self, mel: Tensor, batch: Batch, *, as_teacher: bool = False) -> Output:
+    def forward(self, batch: Batch, *, as_teacher: bool = False) -> Output:
         windows = self.trunk.settings.local_windows
-        latent, summary = self.trunk.encode(mel, batch, windows.teacher_step if windows and as_teacher else None)
-        frames = self.classify("frames", self.trunk.context(latent, batch.valid)).sigmoid()
-        tags = None if summary is None else self.classify("tags", summary).sigmoid()
+        window_step = windows.teacher_step if windows and as_teacher and self._uses_local_windows else None
+        encoding = self.trunk(batch, window_step)
+        frames = self.classify("frames", self.trunk.context(encoding.frames, batch.valid)).sigmoid()
+        tags = None if encoding.summary is None else self.classify("tags", encoding.summary).sigmoid()
         return Output(frames, linear_softmax(frames, batch.valid), tags)
 
-    def detect_in(self, mel: Tensor, valid: Tensor, embeddings: Tensor | None) -> Detection:
-        return Detection(self.frame_logits(mel, valid, embeddings, local_windows=True))
-
-    def frame_logits(self, mel: Tensor, valid: Tensor, embeddings: Tensor | None, *, local_windows: bool) -> Tensor:
-        """Without the tagging branch, which spares PaSST its last blocks."""
+    def frame_logits(
+        self, mel: Tensor | None, valid: Tensor, embeddings: Tensor | None, *, local_windows: bool
+    ) -> Tensor:
+        """`[B,T,C]`, without the tagging branch, which spares PaSST its last blocks."""
         windows = self.trunk.settings.local_windows
-        latent = self.trunk.encoder(mel, embeddings, windows.inference_step if windows and local_windows else None)
-        return self.classify("frames", self.trunk.context(latent, valid))
+        frames = self.trunk.encoder(mel, embeddings, windows.inference_step if windows and local_windows else None)
+        return self.classify("frames", self.trunk.context(frames, valid))
+
+    def _detect(self, mel: Tensor | None, valid: Tensor, embeddings: Tensor | None) -> Detection:
+        return Detection(self.frame_logits(mel, valid, embeddings, local_windows=self._uses_local_windows))

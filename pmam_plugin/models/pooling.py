@@ -22,6 +22,13 @@ def resample_time(frames: Tensor, length: int) -> Tensor:
     return weights.mT @ frames
 
 
+def fit_length(sequence: Tensor, length: int) -> Tensor:
+    """Cut `[B,S,D]` short, or repeat its last step."""
+    if sequence.shape[1] >= length:
+        return sequence[:, :length]
+    return torch.cat([sequence, sequence[:, -1:].expand(-1, length - sequence.shape[1], -1)], 1)
+
+
 def weighted_mean(scores: Tensor, weights: Tensor, valid: Tensor) -> Tensor:
     """Clip scores `[B,C]` from `scores[B,T,C]`."""
     weights = weights * valid[..., None]
@@ -31,6 +38,13 @@ def weighted_mean(scores: Tensor, weights: Tensor, valid: Tensor) -> Tensor:
 def linear_softmax(scores: Tensor, valid: Tensor) -> Tensor:
     """Each frame is weighted by its own score."""
     return weighted_mean(scores, scores, valid)
+
+
+class MeanPooling(nn.Module):
+    """`[...,P,D]` to `[...,D]`."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens.mean(-2)
 
 
 class AttentionPooling(nn.Module):
@@ -43,7 +57,10 @@ class AttentionPooling(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         if width % heads:
-            raise InputError(f"model.pooling_heads ({heads}) must divide the backbone's width ({width}).")
+            raise InputError(
+                f"model.pooling_heads and model.tagging_heads must divide the backbone's width ({width}), "
+                f"and {heads} does not."
+            )
         self.query = nn.Parameter(torch.randn(heads, width // heads) * 0.02)
         self.key = nn.Linear(width, width, bias=False)  # a bias would cancel in the softmax
         self.value = nn.Linear(width, width)

@@ -1,12 +1,14 @@
 """Models on disk: a folder with JSON and safetensors, which loads with no network and no pickle."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import TypeAdapter
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
-from torch import nn
+from torch import Tensor, nn
 
 from pmam_plugin.config.model import ModelSettings
 from pmam_plugin.errors import InputError
@@ -21,20 +23,52 @@ DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
 
 def save_weights(module: nn.Module, path: Path, metadata: dict[str, str] | None = None) -> None:
+    """Write a module's state as safetensors, whole or not at all, with a digest of it."""
     with replacing(path) as draft:
         # Copies, as safetensors refuses tensors that share memory, which a GRU's and BEATs' do.
         state = {name: value.to("cpu", copy=True).contiguous() for name, value in module.state_dict().items()}
-        draft.write_bytes(save(state, metadata))
+        draft.write_bytes(save(state, {**(metadata or {}), "digest": _digest(state)}))
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """The tensors in a file from `save_weights`. Files of format 1 have no digest to hold them against."""
+    try:
+        with safe_open(path, "pt") as file:
+            digest = (file.metadata() or {}).get("digest")
+        state = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path}: missing, damaged or from another model: {str(error)[:300]}") from error
+    if digest not in (None, _digest(state)):
+        raise InputError(f"{path}: damaged. Its weights are not those that were saved.")
+    return state
+
+
+def weights_are_intact(path: Path) -> bool:
+    """Whether `read_weights` would take the file."""
+    try:
+        read_weights(path)
+    except InputError:
+        return False
+    return True
 
 
 def load_weights(module: nn.Module, path: Path) -> None:
+    """Load a file from `save_weights`, which must fit the module exactly."""
     try:
-        module.load_state_dict(load_file(path))
-    except (OSError, SafetensorError, RuntimeError) as error:
+        module.load_state_dict(read_weights(path))
+    except RuntimeError as error:
         raise InputError(f"{path}: missing, damaged or from another model: {str(error)[:300]}") from error
 
 
+def _digest(state: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(state):
+        digest.update(state[name].flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
 def describe_model(model: Trunk | Network) -> dict[str, Any]:
+    """What model.json holds: all that `build_model` needs."""
     trunk = model if isinstance(model, Trunk) else model.trunk
     settings = trunk.settings.model_dump(mode="json")
     # The options rebuild the architecture; where its first weights came from no longer matters.
@@ -56,9 +90,10 @@ def build_model(description: dict[str, Any]) -> Trunk | Network:
     return trunk if description["classes"] is None else add_heads(trunk, description["classes"])
 
 
-def save_model(model: Trunk | Network, folder: Path) -> None:
-    save_weights(model, folder / WEIGHTS)
-    write_json(folder / DESCRIPTION, describe_model(model))
+def save_model(model: Trunk | Network, folder: str | Path) -> None:
+    """Write a trunk or a whole network into `folder`, as model.json and model.safetensors."""
+    save_weights(model, Path(folder, WEIGHTS))
+    write_json(Path(folder, DESCRIPTION), describe_model(model))
 
 
 def _load(folder: Path) -> Trunk | Network:
@@ -68,13 +103,15 @@ def _load(folder: Path) -> Trunk | Network:
     return model
 
 
-def load_trunk(folder: Path) -> Trunk:
-    model = _load(folder)
+def load_trunk(folder: str | Path) -> Trunk:
+    """The trunk in a `folder` such as `RUN/trunk`, or that of the network in one such as `RUN/model`."""
+    model = _load(Path(folder))
     return model if isinstance(model, Trunk) else model.trunk
 
 
-def load_model(folder: Path) -> Network:
-    model = _load(folder)
+def load_model(folder: str | Path) -> Network:
+    """The network in a `folder` such as `RUN/model`, on the CPU."""
+    model = _load(Path(folder))
     if isinstance(model, Trunk):
         raise InputError(f"{folder}: a pretrained trunk, which has no classifier yet. Fine-tune it first.")
     return model

@@ -7,17 +7,19 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pmam_plugin.config.settings import PrototypeSettings
 from pmam_plugin.errors import InputError, TrainingError
+from pmam_plugin.models.storage import read_weights
 from pmam_plugin.registry import Registry
 
 CPU_ROWS, GPU_ROWS, COLUMNS = 1024, 32_768, 32  # handled at a time, which bounds the temporaries
 
 
 class KMeans(nn.Module):
+    """Lloyd's algorithm from a k-means++ start. Its posteriors are one-hot."""
+
     means: Tensor
 
     def __init__(self, count: int, width: int, max_iterations: int = 100) -> None:
@@ -42,7 +44,7 @@ class KMeans(nn.Module):
                 break
 
     def posterior(self, frames: Tensor) -> Tensor:
-        nearest = (frames @ self.means.T - self.means.square().sum(1) / 2).argmax(1)
+        nearest = (frames @ self.means.T - self.means.square().sum(1) / 2).argmax(-1)
         return F.one_hot(nearest, len(self.means)).to(frames.dtype)
 
 
@@ -79,7 +81,8 @@ class GaussianMixture(nn.Module):
             previous = likelihood
 
     def posterior(self, frames: Tensor) -> Tensor:
-        return self.log_joint(frames).softmax(1)
+        rows = frames.reshape(-1, frames.shape[-1])
+        return self.log_joint(rows).softmax(1).reshape(*frames.shape[:-1], len(self.means))
 
     def log_joint(self, frames: Tensor) -> Tensor:
         """log p(prototype) + log p(frame | prototype), `[N,K]`."""
@@ -122,7 +125,12 @@ PROTOTYPE_MODELS: Registry[Callable[[int, int, int], KMeans | GaussianMixture]] 
 
 
 class Prototypes(nn.Module):
-    """A prototype model by name, after an optional PCA."""
+    """A prototype model by name, after an optional PCA.
+
+    Args:
+        settings: Which model, with how many prototypes K.
+        width: The width D of the frames.
+    """
 
     centre: Tensor
     axes: Tensor | None
@@ -135,28 +143,34 @@ class Prototypes(nn.Module):
         self.register_buffer("axes", torch.zeros(width, kept) if settings.pca else None)
 
     @classmethod
-    def load(cls, path: Path, settings: PrototypeSettings) -> "Prototypes":
-        state = load_file(path)
+    def load(cls, path: str | Path, settings: PrototypeSettings) -> "Prototypes":
+        """Read a run's prototypes.safetensors, which was fitted with those settings."""
+        state = read_weights(Path(path))
         prototypes = cls(settings, len(state["centre"]))
         prototypes.load_state_dict(state)
         return prototypes
 
     @property
     def means(self) -> Tensor:
+        """`[K,D]`, or `[K,pca]` after a PCA."""
         return self.model.means
 
     def fit(self, frames: Tensor) -> None:
+        """Fit to `frames[...,D]`."""
+        frames = frames.reshape(-1, frames.shape[-1])
         if len(frames) < len(self.means):
             raise InputError(f"{len(frames)} frames are too few for {len(self.means)} prototypes.")
         if not frames.isfinite().all():
-            raise TrainingError("The encoder's features are not finite. Check its weights, or lower the rates.")
+            raise TrainingError("The encoder's features are not finite. Check its weights and learning rates.")
         if self.axes is not None:
             self.centre.copy_(frames.mean(0))
             self.axes.copy_(torch.linalg.eigh(frames.T.cov().double()).eigenvectors[:, -self.axes.shape[1] :])
         self.model.fit(self._project(frames))
 
     def posterior(self, frames: Tensor) -> Tensor:
-        return self.model.posterior(self._project(frames))
+        """Each prototype's probability `[...,K]` for `frames[...,D]`."""
+        rows = self._project(frames.reshape(-1, frames.shape[-1]))  # a plugin's model need only take `[N,D]`
+        return self.model.posterior(rows).reshape(*frames.shape[:-1], len(self.means))
 
     def _project(self, frames: Tensor) -> Tensor:
         return frames if self.axes is None else (frames - self.centre) @ self.axes

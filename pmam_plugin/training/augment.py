@@ -2,76 +2,127 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.settings import AugmentSettings
 from pmam_plugin.data.batch import Batch
+from pmam_plugin.hardware import full_precision
 
 
 class Augmenter:
-    """`rearrange` moves sounds and their targets together. `recolour` leaves the targets true as they are."""
+    """Augments batches from `trunk.prepare`.
+
+    Args:
+        settings: Which augmentations, and how strong.
+        grid: The clips' frames.
+        per_db: How far the mel rises for one decibel, which its front end knows.
+    """
 
     def __init__(self, settings: AugmentSettings, grid: FrameGrid, per_db: float) -> None:
-        self.settings, self.grid, self.per_db = settings, grid, per_db
+        self.settings = settings
+        self.grid = grid
+        self.per_db = per_db
 
-    def rearrange(self, mel: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
+    def shift_and_mix(self, batch: Batch) -> Batch:
+        """The time shift and mixup, which move the sounds and their targets together."""
         settings = self.settings
-        if settings.shift:
-            frames = torch.randn(len(mel), device=mel.device) * self.grid.frames_in(settings.shift)
-            mel, batch = shift(mel, batch, frames.round().long())
-        if settings.mixup and torch.rand(()) < settings.mixup:
-            ratio = (
-                torch.distributions.Beta(float(settings.mixup_beta[0]), float(settings.mixup_beta[1])).sample().item()
-            )
+        with full_precision(batch.valid):
+            if settings.shift:
+                frames = torch.randn(len(batch.valid), device=batch.valid.device) * self.grid.frames_in(settings.shift)
+                batch = shift(batch, frames.round().long())
+            if settings.mixup and torch.rand(()) < settings.mixup:
+                batch = self._mix(batch)
+        return batch
+
+    def warp_and_filter(self, batch: Batch) -> Batch:
+        """The frequency warp and FilterAugment, which change the mel alone."""
+        settings = self.settings
+        mel = batch.mel
+        if mel is None:
+            return batch
+        with full_precision(mel):
+            if settings.warp and settings.warp_shape == "full_sine":
+                mel = warp_by_full_sine(mel, float(torch.rand(())) * settings.warp, phase=float(torch.rand(())))
+            elif settings.warp:
+                mel = warp_by_half_sines(mel, settings.warp)
+            if settings.filter_db:
+                mel = mel + filter_gains(mel, settings) * self.per_db
+        return batch._replace(mel=mel)
+
+    def _mix(self, batch: Batch) -> Batch:
+        settings = self.settings
+        ratios = torch.distributions.Beta(float(settings.mixup_beta[0]), float(settings.mixup_beta[1]))
+        rows = torch.arange(len(batch.valid), device=batch.valid.device)
+        ratio: float | Tensor
+        if settings.mixup_pairing == "alike":
+            ratio = ratios.sample().item()
             partners = draw_partners(batch)
-            if not settings.mixup_unlabelled:
-                partners = partners.where(batch.has_weak, torch.arange(len(mel), device=mel.device))
-            if settings.mixup_domain == "log":
-                return mixup(mel, batch, partners, ratio)
-            per_neper = self.per_db * 20 / math.log(10)
-            amplitudes, batch = mixup((mel / per_neper).exp(), batch, partners, ratio)
-            mel = amplitudes.log() * per_neper
-        return mel, batch
-
-    def recolour(self, mel: Tensor) -> Tensor:
-        if self.settings.warp and mel.shape[2] > 1:
-            mel = warp_frequency(mel, self.settings.warp)
-        if self.settings.filter_db:
-            mel = mel + filter_gains(mel, self.settings) * self.per_db
-        return mel
+        else:
+            groups = label_groups(batch) if settings.mixup_pairing == "groups" else torch.zeros_like(rows)
+            ratio = ratios.sample(rows.shape).to(rows.device, non_blocking=True)[groups]
+            partners = permute_within(groups)
+        if not settings.mixup_unlabelled:
+            partners = partners.where(batch.has_weak, rows)
+        if settings.mixup_domain == "log" or batch.mel is None:
+            return mixup(batch, partners, ratio)
+        per_neper = self.per_db * 20 / math.log(10)
+        mixed = mixup(batch._replace(mel=(batch.mel / per_neper).exp()), partners, ratio)
+        assert mixed.mel is not None
+        return mixed._replace(mel=mixed.mel.log() * per_neper)
 
 
-def shift(mel: Tensor, batch: Batch, frames: Tensor) -> tuple[Tensor, Batch]:
+def shift(batch: Batch, frames: Tensor) -> Batch:
     """Roll each clip later by its number of `frames[B]`. Nothing leaves the clip, so clip labels stay true."""
-    length = batch.valid.shape[1]
-    rows = torch.arange(len(mel), device=mel.device)[:, None]
-    source = (torch.arange(length, device=mel.device) - frames[:, None]) % length
+    clips, length = batch.valid.shape
+    rows = torch.arange(clips, device=frames.device)[:, None]
+    source = (torch.arange(length, device=frames.device) - frames[:, None]) % length
 
     def roll(sequence: Tensor) -> Tensor:
         return sequence.unflatten(1, (length, -1))[rows, source].flatten(1, 2)
 
-    return roll(mel), batch.map_sequences(roll)._replace(valid=roll(batch.valid))
+    return batch.map_sequences(roll)._replace(valid=roll(batch.valid))
+
+
+def label_groups(batch: Batch) -> Tensor:
+    """For each clip, the first row with the same kind of labels for the same classes."""
+    kinds = torch.cat([batch.has_strong[:, None], batch.has_weak[:, None], batch.class_mask], 1)
+    return (kinds[:, None] == kinds[None]).all(2).int().argmax(1)
 
 
 def draw_partners(batch: Batch) -> Tensor:
-    """For each clip, another with the same kind of labels for the same classes; itself if there is none."""
-    kinds = torch.cat([batch.has_strong[:, None], batch.has_weak[:, None], batch.class_mask], 1)
-    alike = (kinds[:, None] == kinds[None]).all(2)
+    """For each clip, another of its label group; itself if there is none."""
+    groups = label_groups(batch)
+    alike = groups[:, None] == groups[None]
     merit = (torch.rand(alike.shape, device=alike.device) + 1).fill_diagonal_(0.5)
     return (merit * alike).argmax(1)
 
 
-def mixup(mel: Tensor, batch: Batch, partners: Tensor, ratio: float) -> tuple[Tensor, Batch]:
-    """Blend the features and every target: `ratio` of each clip and the rest of its partner."""
+def permute_within(groups: Tensor) -> Tensor:
+    """A random permutation of the rows, in which each stays within its one of the `groups[B]`."""
+    shuffled = (groups + torch.rand(groups.shape, device=groups.device) / 2).argsort()
+    return torch.empty_like(groups).scatter_(0, groups.argsort(), shuffled)
+
+
+def mixup(batch: Batch, partners: Tensor, ratio: float | Tensor) -> Batch:
+    """Blend the features and every target: `ratio` (one for all, or `[B]`) of each clip and the rest of its partner."""
 
     def blend(values: Tensor) -> Tensor:
+        if isinstance(ratio, Tensor):
+            return values[partners].lerp(values, ratio.view(-1, *[1] * (values.ndim - 1)).to(values.dtype))
         return values[partners].lerp(values, ratio)
 
-    return blend(mel), batch.map_sequences(blend)._replace(
-        valid=batch.valid | batch.valid[partners], weak=blend(batch.weak)
-    )
+    mixed = batch._replace(judged=None).map_sequences(blend)
+    mixed = mixed._replace(valid=batch.valid | batch.valid[partners], weak=blend(batch.weak))
+    if batch.tagged_elsewhere is not None:
+        mixed = mixed._replace(tagged_elsewhere=blend(batch.tagged_elsewhere))
+    if batch.judged is not None:
+        # A label is known only if it is in both clips. A clip label of 0 over unjudged frames counts as unknown.
+        known = batch.weak_is_known & batch.weak_is_known[partners]
+        mixed = mixed._replace(judged=batch.judged.minimum(batch.judged[partners]), weak=mixed.weak * known)
+    return mixed
 
 
 def filter_gains(mel: Tensor, settings: AugmentSettings) -> Tensor:
@@ -87,16 +138,31 @@ def filter_gains(mel: Tensor, settings: AugmentSettings) -> Tensor:
     if settings.filter_shape == "step":
         return at_start[:, None]
     edges = torch.cat([edges.new_zeros(clips, 1), edges, edges.new_full((clips, 1), bins)], 1)
-    start, stop = edges.gather(1, band_of_bin), edges.gather(1, band_of_bin + 1)
+    start = edges.gather(1, band_of_bin)
+    stop = edges.gather(1, band_of_bin + 1)
     along = (torch.arange(bins, device=mel.device, dtype=mel.dtype) - start) / (stop - start)
     return at_start.lerp(gains.gather(1, band_of_bin + 1), along)[:, None]
 
 
-def warp_frequency(mel: Tensor, amount: float) -> Tensor:
+def warp_by_half_sines(mel: Tensor, amount: float) -> Tensor:
     """Bend each clip's frequency axis along half a sine, by up to `amount` of its height. The ends stay put."""
     clips, _, bins = mel.shape
     axis = torch.linspace(0, 1, bins, device=mel.device)
-    source = (axis + mel.new_empty(clips, 1, 1).uniform_(-amount, amount) * (math.pi * axis).sin()) * (bins - 1)
-    below = source.long().clamp(0, bins - 2)
-    lower, upper = (mel.gather(2, index.expand_as(mel)) for index in (below, below + 1))
+    amounts = mel.new_empty(clips, 1, 1).uniform_(-amount, amount)
+    return _read_at(mel, (axis + amounts * (math.pi * axis).sin()) * (bins - 1))
+
+
+def warp_by_full_sine(mel: Tensor, amount: float, phase: float) -> Tensor:
+    """Move each band of all clips by `amount` of the axis times a sine, whose `phase` is in turns."""
+    bins = np.arange(mel.shape[2])
+    moved = bins + len(bins) * amount * np.sin(2 * np.pi * (bins / len(bins) + phase))
+    source = torch.from_numpy(np.interp(bins, moved, bins)).to(mel.dtype)
+    return _read_at(mel, source.to(mel.device, non_blocking=True))
+
+
+def _read_at(mel: Tensor, source: Tensor) -> Tensor:
+    """The mel at fractional bins, by linear interpolation."""
+    below = source.long().clamp(0, mel.shape[2] - 2)
+    lower = mel.gather(2, below.expand_as(mel))
+    upper = mel.gather(2, (below + 1).expand_as(mel))
     return lower.lerp(upper, source - below)

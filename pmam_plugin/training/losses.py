@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor
 
+from pmam_plugin.data.batch import Batch
 from pmam_plugin.registry import Registry
 
 LEAKY_SLOPE = 0.2
@@ -16,7 +17,14 @@ def cross_entropy(probabilities: Tensor, targets: Tensor) -> Tensor:
     return -(targets * (probabilities + EPSILON).log() + (1 - targets) * (1 - probabilities + EPSILON).log())
 
 
+def weak_loss(probabilities: Tensor, batch: Batch) -> Tensor:
+    """`cross_entropy` of clip scores `[B,C]`. A tag on a long recording may be owed to another of its clips."""
+    present = (batch.tag_probabilities(probabilities) + EPSILON).log()
+    return -(batch.weak * present + (1 - batch.weak) * (1 - probabilities + EPSILON).log())
+
+
 def squared_error(values: Tensor, targets: Tensor) -> Tensor:
+    """The consistency loss, and MAT-SED's."""
     return (values - targets).square()
 
 
@@ -26,6 +34,7 @@ def shares(counted: Tensor) -> Tensor:
 
 
 def weighted_sum(losses: Tensor, weights: Tensor) -> Tensor:
+    """With weights from `shares`, the mean of the losses that count."""
     return (losses * weights).sum()
 
 
@@ -34,9 +43,14 @@ def similarity(predictions: Tensor, means: Tensor) -> Tensor:
     return F.normalize(predictions.float(), dim=-1) @ F.normalize(means, dim=-1).T
 
 
+def prototype_logits(cosines: Tensor, temperature: float) -> Tensor:
+    """Equation 3, before its sigmoid."""
+    return (2 * F.leaky_relu(cosines, LEAKY_SLOPE) - 1) / temperature
+
+
 def prototype_bce(cosines: Tensor, pseudo: Tensor, temperature: float) -> Tensor:
-    """Equations 3 and 4, averaged over the prototypes."""
-    logits = (2 * F.leaky_relu(cosines, LEAKY_SLOPE) - 1) / temperature
+    """Equation 4: each frame's loss `[...]` for `cosines[...,K]`, averaged over the prototypes."""
+    logits = prototype_logits(cosines, temperature)
     return F.binary_cross_entropy_with_logits(logits, pseudo, reduction="none").mean(-1)
 
 

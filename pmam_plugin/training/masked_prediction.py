@@ -1,7 +1,11 @@
 """Pretraining: predict the prototypes of masked frames, or the frames themselves."""
 
-from collections.abc import Callable, Iterator
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
@@ -10,14 +14,32 @@ from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.hardware import full_precision
 from pmam_plugin.kernels.compiling import compilable
-from pmam_plugin.kernels.cuda_graph import Inputs
+from pmam_plugin.kernels.cuda_graph import is_known_code
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.masking import BlockMask
 from pmam_plugin.models.pmam import PmamTrunk
 from pmam_plugin.models.pooling import linear_softmax
 from pmam_plugin.training.augment import Augmenter
 from pmam_plugin.training.losses import OBJECTIVES, cross_entropy, shares, similarity, squared_error, weighted_sum
-from pmam_plugin.training.phase import Phase, RateGroups
+from pmam_plugin.training.optimiser import ParameterGroup
+from pmam_plugin.training.phase import Losses, Phase
+
+log = logging.getLogger(__name__)
+
+
+class MaskedStep(NamedTuple):
+    """One step's input. The weights are each frame's and each clip's share in a mean over the whole batch."""
+
+    batch: Batch
+    masked: Tensor  # [B,T]
+    frame_weights: Tensor  # [B,T]
+    clip_weight: Tensor
+
+    @classmethod
+    def of(cls, batch: Batch, masked: Tensor) -> "MaskedStep":
+        """For a whole batch from `trunk.prepare`, and the frames `[B,T]` to predict."""
+        frame_weights = shares(masked)
+        return cls(batch, masked, frame_weights, frame_weights.new_full((), 1 / len(masked)))
 
 
 def add_lora(backbone: Backbone, settings: LoraSettings | None) -> Callable[[], object]:
@@ -37,16 +59,28 @@ def add_lora(backbone: Backbone, settings: LoraSettings | None) -> Callable[[], 
     for layer in model.modules():
         if isinstance(layer, peft.tuners.lora.LoraLayer):
             layer.cast_input_dtype_enabled = False  # it would copy each input to fp32, for autocast to copy it back
+    final_norm = backbone.final_norm()
+    if final_norm is not None:
+        final_norm.requires_grad_(True)
     return model.merge_and_unload
 
 
-class MaskedPhase(Phase):
-    """One round of pretraining, in which the context network fills in masked frames. It changes `trunk` in place."""
+class MaskedPhase(Phase[MaskedStep]):
+    """One round of pretraining, in which the context network fills in masked frames. It changes `trunk` in place.
+
+    It ends with the weights of the epoch whose masked loss on the `held_out` clips is lowest, or else of the last.
+    """
 
     settings: PretrainSettings
 
     def __init__(
-        self, trunk: PmamTrunk, target_width: int, settings: PretrainSettings, clips: Dataset[Batch], plan: BatchPlan
+        self,
+        trunk: PmamTrunk,
+        target_width: int,
+        settings: PretrainSettings,
+        clips: Dataset[Batch],
+        plan: BatchPlan,
+        held_out: Sequence[int] = (),
     ) -> None:
         super().__init__(settings, clips, plan)
         self.trunk = trunk.requires_grad_(True).train()
@@ -55,82 +89,152 @@ class MaskedPhase(Phase):
         self.mask = BlockMask(width, trunk.grid, settings.mask)
         hidden = [nn.Linear(width, width), nn.GELU()] if settings.predictor_layers == 2 else []
         self.predictor = nn.Sequential(*hidden, nn.Linear(width, target_width))
+        self.held_out = held_out
+        self.best: dict[str, Any] | None = None  # the loss, the epoch and the weights
 
-    def rate_groups(self) -> RateGroups:
-        return [
-            (self.trunk.backbone.parameters(), self.settings.backbone_rate),
-            (self.parameters(), self.settings.rate),
-        ]
+    def parameter_groups(self) -> Sequence[ParameterGroup]:
+        settings = self.settings
+        backbone_decay = settings.lora.weight_decay if settings.lora else None
+        groups = [ParameterGroup([self.trunk.backbone], settings.backbone_rate, backbone_decay)]
+        if settings.head_rate:
+            outside_the_trunk = [module for module in self.children() if module is not self.trunk]
+            groups.append(ParameterGroup([*outside_the_trunk, *self.trunk.pooling_modules()], settings.head_rate))
+        return [*groups, ParameterGroup([self], settings.rate)]
 
-    def inputs(self, batch: Batch) -> Inputs:
-        mel, batch = self.trunk.inputs(batch)
-        with full_precision(mel):
-            if batch.tokens is None:  # stored tokens cannot follow a shift or a mix
-                mel, batch = self.augment.rearrange(mel, batch)
-            return batch, [self.augment.recolour(mel)]
+    def draw_step(self, batch: Batch) -> MaskedStep:
+        batch = self.trunk.prepare(batch, random_mel_edges=self.settings.augment.mel_edges)
+        if batch.tokens is None:  # stored tokens cannot follow a shift or a mix
+            batch = self.augment.shift_and_mix(batch)
+        batch = self.augment.warp_and_filter(batch)
+        return MaskedStep.of(batch, self.mask.draw(batch.valid))
 
-    def losses(self, inputs: Inputs, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
-        batch, (mel,) = inputs
-        masked = self.mask.draw(batch.valid)
-        weights = shares(masked)
-        for rows in parts:
-            yield self.terms(mel[rows], batch.rows(rows), masked[rows], weights[rows], 1 / len(mel))
-
-    def terms(self, mel: Tensor, part: Batch, masked: Tensor, by_frame: Tensor, by_clip: float) -> dict[str, Tensor]:
-        """`by_frame` and `by_clip` are each frame's and each clip's share of the whole batch's loss."""
-        raise NotImplementedError
-
-    def predict(self, latent: Tensor, masked: Tensor, valid: Tensor) -> Tensor:
+    def predict(self, frames: Tensor, step: MaskedStep) -> Tensor:
         """For every frame. Picking out the masked ones saves next to nothing, and means waiting for a GPU."""
-        return self.predictor(self.trunk.context(self.mask(latent, masked, valid), valid))
+        valid = step.batch.valid
+        return self.predictor(self.trunk.context(self.mask(frames, step.masked, valid), valid))
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        # Not at the epoch's end, where Lightning calls the callback that writes the checkpoint first.
+        if self.held_out and self.global_step % self.steps_per_epoch == 0:
+            self._keep_if_best(self.held_out_loss())
+
+    @torch.no_grad()
+    def held_out_loss(self) -> float:
+        """The mean masked loss, with no augmentation and with the same masks each time."""
+        modes = {module: module.training for module in self.modules()}
+        self.eval()
+        torch.manual_seed(self.plan.seed)  # each step seeds itself again
+        size = math.ceil(self.settings.batch_size / self.accumulate)
+        total = torch.zeros((), device=self.device)
+        for start in range(0, len(self.held_out), size):
+            positions = self.held_out[start : start + size]
+            with self.trainer.precision_plugin.forward_context():
+                batch = self.trunk.prepare(self.clips[positions].to(self.device))
+                total += self.losses(MaskedStep.of(batch, self.mask.draw(batch.valid)))["masked"] * len(positions)
+        for module, mode in modes.items():
+            module.training = mode
+        return float(self.trainer.strategy.reduce(total)) / len(self.held_out)  # so that all ranks choose alike
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["best_held_out"] = self.best
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.best = checkpoint.get("best_held_out")
+
+    def on_fit_end(self) -> None:
+        if self.best:
+            log.info("  keeping epoch %d, with a held-out loss of %.4f", self.best["epoch"], self.best["loss"])
+            self.load_state_dict(self.state_dict() | self.best["weights"])
+
+    def _keep_if_best(self, loss: float) -> None:
+        if self.logger:
+            self.logger.log_metrics({"validation/masked": loss}, self.global_step)
+        if self.best is None or loss <= self.best["loss"]:
+            frozen = {name for name, parameter in self.named_parameters() if not parameter.requires_grad}
+            changing = {name: value for name, value in self.state_dict().items() if name not in frozen}
+            weights = {name: value.to("cpu", copy=True) for name, value in changing.items()}
+            self.best = {"loss": loss, "epoch": self.current_epoch + 1, "weights": weights}
 
 
 class MaskedPrediction(MaskedPhase):
-    """PMAM's round. It leaves a plain trunk, with LoRA merged."""
+    """PMAM's round. It leaves a plain trunk, with LoRA merged.
+
+    Args:
+        trunk: What is pretrained, in place.
+        means: The prototypes `[K,D]`.
+        settings: The mask, the loss, the augmentation and the schedule.
+        clips: A dataset that gives a `Batch`, with `pseudo[B,T,K]`, for a list of positions.
+        plan: Which positions go into which step.
+        held_out: Positions that are not in the plan, on which the epoch is chosen.
+    """
 
     means: Tensor
 
     def __init__(
-        self, trunk: PmamTrunk, means: Tensor, settings: PretrainSettings, clips: Dataset[Batch], plan: BatchPlan
+        self,
+        trunk: PmamTrunk,
+        means: Tensor,
+        settings: PretrainSettings,
+        clips: Dataset[Batch],
+        plan: BatchPlan,
+        held_out: Sequence[int] = (),
     ) -> None:
-        super().__init__(trunk, means.shape[1], settings, clips, plan)
-        self.merge_lora = add_lora(trunk.backbone, LoraSettings(blocks=0) if trunk.embeds else settings.lora)
+        super().__init__(trunk, means.shape[1], settings, clips, plan, held_out)
+        self.merge_lora = add_lora(trunk.backbone, LoraSettings(blocks=0) if trunk.embedding_source else settings.lora)
         self.objective = OBJECTIVES[settings.objective]
-        self.register_buffer("means", means.clone())
+        self.register_buffer("means", means.detach().clone())
         self.tagger = nn.Linear(trunk.backbone.width, len(means)) if trunk.settings.tagging_branch else None
 
-    def terms(self, mel: Tensor, part: Batch, masked: Tensor, by_frame: Tensor, by_clip: float) -> dict[str, Tensor]:
-        assert part.pseudo is not None
-        adapted = self.settings.lora.blocks if self.settings.lora else 0
-        latent, summary = self.trunk.encode(mel, part, adapted_blocks=adapted)
-        predictions = self.predict(latent, masked, part.valid)
-        with full_precision(mel):
-            frames = weighted_sum(self._frame_losses(predictions, part.pseudo), by_frame)
-            if self.tagger is None or summary is None:
-                return {"loss": frames, "prototypes": frames}
-            tags = cross_entropy(self.tagger(summary.float()).sigmoid(), linear_softmax(part.pseudo, part.valid))
-        tagging = tags.mean(1).sum() * by_clip
-        return {"loss": frames + self.settings.tagging_weight * tagging, "prototypes": frames, "tagging": tagging}
+    def losses(self, step: MaskedStep) -> Losses:
+        batch = step.batch
+        assert batch.pseudo is not None
+        encoding = self.trunk(batch, adapted_blocks=self.settings.lora.blocks if self.settings.lora else 0)
+        predictions = self.predict(encoding.frames, step)
+        with full_precision(predictions):
+            masked = weighted_sum(self._frame_losses(predictions, batch.pseudo), step.frame_weights)
+            if self.tagger is None:
+                return {"loss": masked, "masked": masked}
+            tags = self.tagger(encoding.summary.float()).sigmoid()
+            tagging = cross_entropy(tags, self._clip_labels(batch.pseudo, batch.valid)).mean(1).sum() * step.clip_weight
+        return {"loss": masked + self.settings.tagging_weight * tagging, "masked": masked, "tagging": tagging}
+
+    def can_be_replayed(self) -> bool:
+        asked = getattr(self.objective, "allows_cuda_graph", False)
+        return super().can_be_replayed() and (asked or is_known_code(self.objective))
+
+    def on_fit_end(self) -> None:
+        super().on_fit_end()
+        self.merge_lora()
 
     @compilable
     def _frame_losses(self, predictions: Tensor, pseudo: Tensor) -> Tensor:
         return self.objective(similarity(predictions, self.means), pseudo, self.settings.temperature)
 
-    def on_fit_end(self) -> None:
-        self.merge_lora()
+    def _clip_labels(self, pseudo: Tensor, valid: Tensor) -> Tensor:
+        if self.settings.tagging_target == "presence":
+            return ((pseudo * valid[..., None]).sum(1) >= 1).float()
+        return linear_softmax(pseudo, valid)
 
 
 class MaskedReconstruction(MaskedPhase):
     """MAT-SED's round (Cai et al., Interspeech 2024): regress the frozen backbone's own frames."""
 
-    def __init__(self, trunk: PmamTrunk, settings: PretrainSettings, clips: Dataset[Batch], plan: BatchPlan) -> None:
-        super().__init__(trunk, trunk.backbone.width, settings, clips, plan)
+    def __init__(
+        self,
+        trunk: PmamTrunk,
+        settings: PretrainSettings,
+        clips: Dataset[Batch],
+        plan: BatchPlan,
+        held_out: Sequence[int] = (),
+    ) -> None:
+        super().__init__(trunk, trunk.backbone.width, settings, clips, plan, held_out)
         for maker_of_targets in (trunk.backbone, trunk.encoder.norm):
             maker_of_targets.requires_grad_(False).eval()
 
-    def terms(self, mel: Tensor, part: Batch, masked: Tensor, by_frame: Tensor, by_clip: float) -> dict[str, Tensor]:
+    def losses(self, step: MaskedStep) -> Losses:
         encoder = self.trunk.encoder
-        features = encoder.backbone(mel) if part.embeddings is None else part.embeddings
-        predictions = self.predict(encoder(mel, features), masked, part.valid)
-        errors = squared_error(predictions.float(), encoder.backbone_frames(mel, features).float())
-        return {"loss": weighted_sum(errors.mean(2), by_frame)}
+        features = self.trunk.backbone_features(step.batch)
+        predictions = self.predict(encoder(step.batch.mel, features), step)
+        errors = squared_error(predictions.float(), encoder.averaged_frames(features).float())
+        masked = weighted_sum(errors.mean(2), step.frame_weights)
+        return {"loss": masked, "masked": masked}

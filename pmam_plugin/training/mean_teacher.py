@@ -1,61 +1,139 @@
 """Semi-supervised fine-tuning with a mean teacher."""
 
 import copy
-from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from pmam_plugin.config.settings import FinetuneSettings, HeadPhaseSettings
+from pmam_plugin.config.settings import FinetuneSettings, FullPhaseSettings, HeadPhaseSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan
-from pmam_plugin.hardware import full_precision
-from pmam_plugin.kernels.cuda_graph import Inputs
+from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.network import Network, Output
 from pmam_plugin.training.augment import Augmenter
-from pmam_plugin.training.losses import cross_entropy, shares, squared_error, weighted_sum
-from pmam_plugin.training.phase import Phase, RateGroups
+from pmam_plugin.training.losses import cross_entropy, shares, squared_error, weak_loss, weighted_sum
+from pmam_plugin.training.optimiser import ParameterGroup
+from pmam_plugin.training.phase import Losses, Phase
 from pmam_plugin.training.schedules import consistency_weight
 
 PhaseName = Literal["head", "full"]
 
 
-def choose_trainable(model: Network, settings: FinetuneSettings, phase: PhaseName) -> RateGroups:
-    """Freeze what this phase leaves alone, statistics and dropout included, and give the rest their rates."""
+class LossWeights(NamedTuple):
+    """Each cell's share in the mean of a loss over the whole batch."""
+
+    strong: Tensor  # [B,T,C]
+    weak: Tensor  # [B,C]
+    frame_consistency: Tensor  # [B,T,C]
+    clip_consistency: Tensor  # [B,C]
+
+
+class TeacherStep(NamedTuple):
+    """One step's input."""
+
+    batch: Batch  # as the student hears it
+    teacher_mel: Tensor | None
+    weights: LossWeights
+    consistency_weight: Tensor
+
+
+def loss_weights(batch: Batch, settings: FinetuneSettings) -> LossWeights:
+    """Padding, classes that a clip's dataset does not annotate, and what was not judged count for nothing."""
+    cells = batch.valid[..., None] & batch.class_mask[:, None]
+    labelled_cells = cells & batch.has_frame_targets[:, None, None]
+    weakly_labelled = batch.has_weak if settings.weak_from_strong else batch.has_weak & ~batch.has_strong
+    return LossWeights(
+        strong=shares(labelled_cells if batch.judged is None else labelled_cells * batch.judged),
+        weak=shares(batch.weak_is_known & weakly_labelled[:, None]),
+        frame_consistency=shares(cells),
+        clip_consistency=shares(batch.class_mask),
+    )
+
+
+def mean_teacher_losses(
+    student: Output, teacher: Output | None, step: TeacherStep, settings: FinetuneSettings
+) -> Losses:
+    """The supervised losses and, if there is a `teacher`, the consistency losses."""
+    batch, weights = step.batch, step.weights
+    nothing = weights.weak.new_zeros(())
+    strong = weighted_sum(cross_entropy(student.frames, batch.strong), weights.strong)
+    weak = weighted_sum(weak_loss(student.clip, batch), weights.weak)
+    tagging = nothing if student.tags is None else weighted_sum(weak_loss(student.tags, batch), weights.weak)
+    supervised = strong + settings.weak_weight * weak + settings.tagging_weight * tagging
+    terms = {"strong": strong, "weak": weak, "tagging": tagging}
+    if teacher is None:
+        return {"loss": supervised, **terms}
+
+    clip_target = teacher.clip
+    if settings.weak_consistency_target == "tagging" and teacher.tags is not None:
+        clip_target = teacher.tags
+    frames = weighted_sum(squared_error(student.frames, teacher.frames), weights.frame_consistency)
+    clips = weighted_sum(squared_error(student.clip, clip_target), weights.clip_consistency)
+    tags = nothing
+    if student.tags is not None and teacher.tags is not None:
+        tags = weighted_sum(squared_error(student.tags, teacher.tags), weights.clip_consistency)
+    consistency = frames + settings.weak_consistency_weight * clips + settings.tagging_weight * tags
+    terms |= {"frame_consistency": frames, "clip_consistency": clips, "tag_consistency": tags}
+    return {"loss": supervised + step.consistency_weight * consistency, "consistency": consistency, **terms}
+
+
+def choose_trainable(model: Network, settings: FinetuneSettings, phase: PhaseName) -> list[ParameterGroup]:
+    """Freeze what this phase leaves alone, and give the rest their learning rates."""
     model.requires_grad_(True).train()
-    trunk, full = model.trunk, settings.full
+    trunk = model.trunk
+    pooling = trunk.pooling_modules() if settings.classifiers_include_pooling else []
     if phase == "head":
-        trunk.requires_grad_(False).eval()
-        return [(list(model.heads.parameters()), settings.head.rate)]
+        trunk.requires_grad_(False).train(settings.training_mode)
+        trunk.backbone.eval()
+        for module in pooling:
+            module.requires_grad_(True)
+        return [ParameterGroup([*pooling, model.heads], settings.head.rate)]
+
     trunk.hold_pretrained()
-    if not full.backbone_rate:
+    if not settings.full.backbone_rate:
         trunk.backbone.requires_grad_(False).eval()
-    top = trunk.backbone.layer_groups()[::-1][: full.top_blocks]
     return [
-        ([parameter for block in top for parameter in block.parameters()], full.backbone_rate * full.top_blocks_factor),
-        (list(trunk.backbone.parameters()), full.backbone_rate),
-        (list(trunk.parameters()), full.rate),
-        (list(model.heads.parameters()), full.classifier_rate),
+        *_backbone_groups(trunk.backbone, settings.full),
+        ParameterGroup(pooling, settings.full.classifier_rate),
+        ParameterGroup([trunk], settings.full.rate),
+        ParameterGroup([model.heads], settings.full.classifier_rate),
     ]
 
 
-def _by_output(
-    loss: Callable[[Tensor, Tensor], Tensor], output: Output, target: Output, by_frame: Tensor, by_clip: Tensor
-) -> dict[str, Tensor]:
-    terms = {
-        "strong": weighted_sum(loss(output.frames, target.frames), by_frame),
-        "weak": weighted_sum(loss(output.clip, target.clip), by_clip),
-        "tagging": by_clip.new_zeros(()),
-    }
-    if output.tags is not None and target.tags is not None:
-        terms["tagging"] = weighted_sum(loss(output.tags, target.tags), by_clip)
-    return terms
+def _backbone_groups(backbone: Backbone, settings: FullPhaseSettings) -> list[ParameterGroup]:
+    """From the last block down. Blocks with one learning rate are one group."""
+    blocks = backbone.layer_groups()[::-1]
+    final_norm = backbone.final_norm()
+    factors = [
+        settings.layer_decay**depth * (settings.top_blocks_factor if depth < settings.top_blocks else 1)
+        for depth in range(len(blocks))
+    ]
+    groups = []
+    if blocks and final_norm is not None:
+        groups.append(ParameterGroup([final_norm], settings.backbone_rate * factors[0]))
+    if settings.layer_decay == 1:
+        top_rate = settings.backbone_rate * settings.top_blocks_factor
+        groups.append(ParameterGroup(blocks[: settings.top_blocks], top_rate))
+    else:
+        for block, factor in zip(blocks, factors, strict=True):
+            groups.append(ParameterGroup([block], settings.backbone_rate * factor))
+    return [*groups, ParameterGroup([backbone], settings.backbone_rate * settings.layer_decay ** len(blocks))]
 
 
-class MeanTeacher(Phase):
-    """The teacher is a moving average of the student, and hears the same sounds coloured differently."""
+class MeanTeacher(Phase[TeacherStep]):
+    """The teacher is a moving average of the student, and hears the same sounds with other frequency augmentations.
+
+    Args:
+        model: The student, which is changed in place.
+        settings: The losses, the augmentation and both phases' schedules.
+        phase: `head` trains the classifiers alone, and `full` the whole model.
+        clips: A dataset that gives a `Batch` for a list of positions.
+        plan: Which positions go into which step.
+    """
 
     settings: HeadPhaseSettings
 
@@ -64,59 +142,44 @@ class MeanTeacher(Phase):
     ) -> None:
         super().__init__(getattr(settings, phase), clips, plan)
         self.finetune = settings
+        self.phase_name = phase
         self.groups = choose_trainable(model, settings, phase)
         self.student = model
         frozen = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
-        self.teacher = copy.deepcopy(model, memo=frozen).requires_grad_(False).eval()  # what is frozen is shared
-        for module in self.teacher.modules():
-            if isinstance(module, nn.Dropout):
-                module.train(settings.teacher_dropout)
+        self.teacher = copy.deepcopy(model, memo=frozen).requires_grad_(False)  # what is frozen is shared
+        if not settings.training_mode:
+            for module in self.teacher.modules():
+                module.training = settings.teacher_dropout and isinstance(module, nn.Dropout)
         self.augment = Augmenter(settings.augment, model.trunk.grid, model.trunk.front_end.per_db)
 
-    def rate_groups(self) -> RateGroups:
+    def parameter_groups(self) -> Sequence[ParameterGroup]:
         return self.groups
 
-    def inputs(self, batch: Batch) -> Inputs:
-        mel, batch = self.student.trunk.inputs(batch)
-        agreement = mel.new_full((), consistency_weight(self.epochs_done, self.settings))
-        with full_precision(mel):
-            mel, batch = self.augment.rearrange(mel, batch)
-            return batch, [self.augment.recolour(mel), self.augment.recolour(mel), agreement]
+    def draw_step(self, batch: Batch) -> TeacherStep:
+        batch = self.student.trunk.prepare(batch, random_mel_edges=self.finetune.augment.mel_edges)
+        batch = self.augment.shift_and_mix(batch)
+        for_student = self.augment.warp_and_filter(batch)
+        teacher_mel = self.augment.warp_and_filter(batch).mel if self.settings.consistency else None
+        weight = batch.strong.new_full((), consistency_weight(self.epochs_done, self.settings))
+        return TeacherStep(for_student, teacher_mel, loss_weights(batch, self.finetune), weight)
 
-    def losses(self, inputs: Inputs, parts: list[slice]) -> Iterator[dict[str, Tensor]]:
-        settings = self.finetune
-        batch, (student_mel, teacher_mel, agreement) = inputs
-        cells = batch.valid[..., None] & batch.class_mask[:, None]
-        weakly_labelled = batch.has_weak if settings.weak_from_strong else batch.has_weak & ~batch.has_strong
-        strong_weights, frame_weights = shares(cells & batch.has_strong[:, None, None]), shares(cells)
-        weak_weights, clip_weights = shares(batch.class_mask & weakly_labelled[:, None]), shares(batch.class_mask)
-        for rows in parts:
-            part = batch.rows(rows)
-            with torch.no_grad():
-                target = self.teacher(teacher_mel[rows], part, as_teacher=True) if self.settings.consistency else None
-            output = self.student(student_mel[rows], part)
-            terms = _by_output(
-                cross_entropy,
-                output,
-                Output(part.strong, part.weak, part.weak),
-                strong_weights[rows],
-                weak_weights[rows],
-            )
-            loss = terms["strong"] + settings.weak_weight * terms["weak"] + settings.tagging_weight * terms["tagging"]
-            if target is not None:
-                gaps = _by_output(squared_error, output, target, frame_weights[rows], clip_weights[rows])
-                terms["consistency"] = (
-                    gaps["strong"]
-                    + settings.weak_consistency_weight * gaps["weak"]
-                    + settings.tagging_weight * gaps["tagging"]
-                )
-                loss = loss + agreement * terms["consistency"]
-            yield {"loss": loss, **terms}
+    def losses(self, step: TeacherStep) -> Losses:
+        target = None
+        if self.settings.consistency:
+            with torch.no_grad(), self.local_windows_of_this_phase(self.teacher):
+                target = self.teacher(step.batch._replace(mel=step.teacher_mel), as_teacher=True)
+        return mean_teacher_losses(self.student(step.batch), target, step, self.finetune)
 
     @torch.no_grad()
     def on_train_batch_end(self, *_: Any) -> None:
-        """A plain average at first, so that the teacher soon forgets its starting point."""
-        student, teacher = (model.state_dict(keep_vars=True) for model in (self.student, self.teacher))
-        moving = [name for name, value in teacher.items() if value is not student[name] and value.is_floating_point()]
-        step = max(1 / self.global_step, 1 - self.finetune.ema)
-        torch._foreach_lerp_([teacher[name] for name in moving], [student[name] for name in moving], step)
+        """Move the teacher towards the student: by a plain average at first, so that it soon forgets its start."""
+        student = self.student.state_dict(keep_vars=True)
+        teacher = self.teacher.state_dict(keep_vars=True)
+        averaged = dict(self.teacher.named_parameters()) if self.finetune.training_mode else teacher
+        moving = [name for name, value in averaged.items() if value is not student[name] and value.is_floating_point()]
+        share = max(1 / self.global_step, 1 - self.finetune.ema)
+        torch._foreach_lerp_([teacher[name] for name in moving], [student[name] for name in moving], share)
+
+    def local_windows_of_this_phase(self, model: Network) -> AbstractContextManager[None]:
+        """The head phase has no local windows, for the teacher or in validation."""
+        return model.without_local_windows() if self.phase_name == "head" else nullcontext()

@@ -18,9 +18,12 @@ class KeepBest(Callback):
     """Validates the teacher and the student. The best weights carry their own score, so that it survives a restart."""
 
     def __init__(self, path: Path, every: int, validate: Callable[[Network], float]) -> None:
-        self.path, self.every, self.validate = path, every, validate
+        self.path = path
+        self.every = every
+        self.validate = validate
 
     def best(self) -> dict[str, Any]:
+        """The `score` and the `epoch` of the kept weights, and which `model` they are."""
         with safe_open(self.path, "pt") as file:
             facts = file.metadata()
         return {"score": float(facts["score"]), "epoch": int(facts["epoch"]), "model": facts["model"]}
@@ -29,7 +32,11 @@ class KeepBest(Callback):
         epoch = trainer.current_epoch + 1
         if epoch % self.every and epoch != trainer.max_epochs:
             return
-        scores = {name: self.validate(getattr(phase, name)) for name in ("teacher", "student")}
+        scores = {}
+        for name in ("teacher", "student"):
+            model = getattr(phase, name)
+            with phase.local_windows_of_this_phase(model):
+                scores[name] = self.validate(model)
         log.info("  epoch %d, validation: teacher %.4f, student %.4f", epoch, *scores.values())
         if trainer.logger:
             trainer.logger.log_metrics({f"validation/{name}": s for name, s in scores.items()}, trainer.global_step)

@@ -109,21 +109,28 @@ def test_replayed_steps_train_as_called_ones_do(name, runtime):
 @pytest.mark.parametrize(
     "factor", [lambda x: x.std().item(), lambda _: float(torch.rand(())), lambda _: np.random.rand()]
 )
-def test_a_network_that_needs_the_cpu_is_not_replayed(factor):
-    def change(model):
-        model.trunk.context.register_forward_hook(lambda _, __, output: output * factor(output))
+def test_a_network_that_needs_the_cpu_is_not_replayed_even_if_it_asks(factor):
+    class Scaling(torch.nn.Module):
+        allows_cuda_graph = True
 
-    record = trained("full", change=change)
+        def forward(self, frames):
+            return frames * factor(frames)
+
+    record = trained("full", change=lambda model: setattr(model.trunk.context, "norm", Scaling()))
     assert (len(record.losses), record.replayed) == (STEPS, False)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["pretrain", "full", "crnn", "ffd_crnn"])
-def test_compiled_steps_train_as_eager_ones_do(name):
-    """Without dropout, as the compiler draws other masks."""
-    still = ["model.cnn.dropout=0", "runtime.precision=bf16"]
-    compiled, eager = (trained(name, *still, f"runtime.compile={on}") for on in ("true", "false"))
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_compiled_steps_train_as_eager_ones_do(name, precision):
+    """Without dropout, as the compiler draws other masks. Rounding hides a wrong gradient in bf16, but not in fp32."""
+    still = ["model.cnn.dropout=0", f"runtime.precision={precision}"]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        compiled, eager = (trained(name, *still, f"runtime.compile={on}") for on in ("true", "false"))
     assert compiled.replayed
-    weights = {name: gradient for name, gradient in eager.gradients.items() if gradient.ndim > 1}
-    assert not [name for name, g in weights.items() if (compiled.gradients[name] - g).norm() > 0.5 * g.norm()]
-    assert_alike(compiled, eager, 0.02)
+    assert compiled.gradients.keys() == eager.gradients.keys()
+    if precision == "fp32":
+        weights = {name: gradient for name, gradient in eager.gradients.items() if gradient.ndim > 1}
+        assert not [name for name, g in weights.items() if (compiled.gradients[name] - g).norm() > 0.01 * g.norm()]
+    assert_alike(compiled, eager, 0.002 if precision == "fp32" else 0.02)

@@ -9,7 +9,8 @@ from pmam_plugin.config.model import BackboneSettings
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones import load_backbone
 from pmam_plugin.models.backbones.whisper_resnet import CONTRAST
-from pmam_plugin.models.front_ends import PasstMel, WhisperMel
+from pmam_plugin.models.checkpoints import download_checkpoint
+from pmam_plugin.models.front_ends import BaselineMel, KaldiMel, PasstMel, WhisperMel
 
 
 def load(name, weights, **options):
@@ -42,11 +43,11 @@ def test_passt_mel_and_features_equal_hear21passts(passt_file):
 
 
 def test_passt_never_falls_back_to_random_weights(tmp_path, monkeypatch):
-    def offline(url, **options):
-        assert options["weights_only"]
+    def offline(*_):
         raise OSError("no route")
 
-    monkeypatch.setattr(torch.hub, "load_state_dict_from_url", offline)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr(torch.hub, "download_url_to_file", offline)
     with pytest.raises(InputError, match=r"ap\.476-swa\.pt and pass model\.backbone\.weights=FILE"):
         load("passt", None)
     with pytest.raises(InputError, match=r"absent\.pt"):
@@ -57,6 +58,49 @@ def test_passt_never_falls_back_to_random_weights(tmp_path, monkeypatch):
     torch.save({"code": InputError("an object")}, tmp_path / "pickle.pt")
     with pytest.raises(InputError, match="only weights"):
         load("passt", tmp_path / "pickle.pt")
+
+
+def test_a_download_that_is_cut_off_does_not_stay_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    published, cache = tmp_path / "weights.pt", tmp_path / "hub/checkpoints"
+    torch.save({"weight": torch.ones(1000)}, published)
+    whole = published.read_bytes()
+    published.write_bytes(whole[:2000])
+    with pytest.raises(InputError, match=r"Cannot download weights\.pt \(it arrived cut off"):
+        download_checkpoint(published.as_uri())
+    assert not list(cache.iterdir())
+
+    published.write_bytes(whole)
+    (cache / "weights.pt").write_bytes(whole[:2000])  # as an earlier release could leave it
+    assert download_checkpoint(published.as_uri())["weight"].all()
+    published.unlink()
+    assert download_checkpoint(published.as_uri())["weight"].all()
+
+
+def test_hooks_on_the_blocks_fire_and_options_that_the_weights_fix_are_refused(whisper_folder):
+    backbone, seen = load("whisper", whisper_folder, width=32), []
+    for block in backbone.blocks:
+        block.register_forward_hook(lambda _, __, output: seen.append(output))
+    assert backbone(torch.randn(1, 100, 80)) is seen[2]
+    with pytest.raises(InputError, match="its weights have heads = 2, so that option cannot be 4"):
+        load("whisper", whisper_folder, heads=4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "band"),
+    [(PasstMel, (0, 15_000)), (WhisperMel, (0, 8000)), (KaldiMel, (20, 8000)), (BaselineMel, (0, 8000))],
+)
+def test_a_front_end_knows_its_band_to_within_a_bin(kind, band):
+    front_end = kind()
+    assert front_end.band == pytest.approx(band, abs=front_end.sample_rate / front_end.fft_size)
+
+
+def test_a_backbone_states_its_own_shortest_clip():
+    backbone = load("tiny", None)
+    with pytest.raises(InputError, match="takes from 1 to"):
+        backbone.check_clip_length(0.5)
+    backbone.min_seconds = 0.2
+    backbone.check_clip_length(0.5)
 
 
 def test_whisper_equals_transformers_on_30_seconds_and_runs_on_less(whisper_folder):
@@ -137,6 +181,8 @@ def test_ast_equals_transformers(tmp_path):
     features = transformers.ASTFeatureExtractor()(
         audio[0].numpy(), sampling_rate=16_000, return_tensors="pt"
     ).input_values
+    with pytest.raises(InputError, match="its weights have mlp = 40"):
+        load("ast", tmp_path, mlp=3072)
     ours = load("ast", tmp_path, layers=2)
     with torch.no_grad():
         mel = ours.front_end(audio)
@@ -164,6 +210,6 @@ def test_stored_tokens_resume_to_the_same_features(whisper_folder, passt_file):
     for backbone in (load("whisper", whisper_folder), load("passt", passt_file)):
         mel, blocks = backbone.front_end(torch.randn(1, 32_000)), backbone.frozen_blocks(2)
         with torch.no_grad():
-            resumed = backbone.resume(backbone.run(backbone.tokens(mel), 0, blocks), blocks, mel)
+            resumed = backbone.resume(backbone.run_blocks(backbone.tokens(mel), 0, blocks), blocks, mel)
             torch.testing.assert_close(resumed, backbone.frames_and_tagging_input(mel))
         assert blocks == len(backbone.layer_groups()) - 2

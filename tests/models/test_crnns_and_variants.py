@@ -17,7 +17,7 @@ from pmam_plugin.models.storage import load_model, save_model
 from pmam_plugin.prediction import Scorer
 from pmam_plugin.training.masked_prediction import MaskedReconstruction
 from pmam_plugin.training.mean_teacher import MeanTeacher
-from pmam_plugin.training.schedules import rate_factor
+from pmam_plugin.training.schedules import learning_rate_factor
 
 
 def test_the_dynamic_filter_equals_a_naive_loop_and_so_do_its_gradients():
@@ -44,7 +44,7 @@ def test_every_network_learns_in_all_its_parts_and_reloads(preset, tmp_path):
     model = add_heads(build_trunk(config.model, 2), ["a", "b", "c"])
     batch = random_batch(model.trunk.grid)
     phase = MeanTeacher(model, config.finetune, "full", None, BatchPlan([(range(6), 6)], 0))
-    next(phase.losses(phase.inputs(batch), [slice(None)]))["loss"].backward()
+    phase.losses(phase.draw_step(batch))["loss"].backward()
     untouched = {name for name, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()}
     assert all(".embedder." in name or name.endswith(("cnn_weight", ".0.bias")) for name in untouched)
     save_model(model, tmp_path)
@@ -56,8 +56,8 @@ def test_the_baseline_has_the_stock_networks_size_and_schedule():
     config = load_config("baseline")
     model = add_heads(build_trunk(config.model), list("abcdefghijklmnopqrstuvwxyz!"))
     assert sum(parameter.numel() for parameter in model.parameters()) == 1_785_094
-    assert (model.trunk.mel_frames, model.trunk.steps) == (626, 156)
-    factors = [rate_factor(epoch, config.finetune.full) for epoch in (0, 25, 50, 100, 200, 300)]
+    assert (model.trunk.mel_frames, model.trunk.embedding_steps) == (626, 156)
+    factors = [learning_rate_factor(epoch, config.finetune.full) for epoch in (0, 25, 50, 100, 200, 300)]
     assert factors == pytest.approx([math.exp(-5), math.exp(-1.25), 1, 1, math.sqrt(0.5), 0])
     with pytest.raises(InputError, match="a CRNN is not pretrained"):
         load_config("baseline", ["pretrain.iterations=1"])
@@ -67,6 +67,19 @@ def test_our_gru_and_its_gradients_equal_torchs():
     gru, frames = BidirectionalGru(5, 4, layers=3), torch.randn(2, 9, 5, requires_grad=True)
     outputs, inputs = (gru(frames), gru.rnn(frames)[0]), [frames, *gru.parameters()]
     torch.testing.assert_close(*([output, *torch.autograd.grad(output.exp().sum(), inputs)] for output in outputs))
+
+
+def test_a_crnn_that_is_given_a_cnn_fills_it_in_from_the_baseline():
+    cnn = load_config("bigru", ["model.cnn.name=ffd"]).model.cnn
+    assert cnn == load_config("baseline").model.cnn.model_copy(update={"name": "ffd"})
+
+
+def test_a_network_with_embeddings_and_no_cnn_reads_no_audio():
+    model = add_heads(build_trunk(quick_crnn("bigru").model, 2), ["a", "b", "c"]).eval()
+    batch = random_batch(model.trunk.grid)
+    stored = batch._replace(audio=batch.audio[:, :0], embeddings=model.trunk.embed(batch.audio))
+    assert model.trunk.prepare(stored).mel is None
+    assert torch.equal(model.detect_batch(stored).logits, model.detect(batch.audio, batch.valid).logits)
 
 
 def test_one_short_stretch_of_each_clip_is_dropped():
@@ -82,7 +95,7 @@ def test_mat_sed_regresses_the_frozen_backbones_masked_frames(monkeypatch):
     monkeypatch.setattr(phase.mask, "draw", lambda valid: valid & (torch.arange(50) < 20))
     torch.nn.init.zeros_(phase.predictor[0].weight)
     targets = torch.nn.functional.layer_norm(trunk.backbone(trunk.mel(batch.audio)), [64])[:, :20]
-    loss = next(phase.losses(phase.inputs(batch), [slice(None)]))["loss"]
+    loss = phase.losses(phase.draw_step(batch))["loss"]
     torch.testing.assert_close(loss, (targets - phase.predictor[0].bias).square().mean())
     assert not any(
         parameter.requires_grad for parameter in (*trunk.backbone.parameters(), *trunk.encoder.norm.parameters())

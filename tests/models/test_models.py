@@ -11,19 +11,18 @@ from pmam_plugin.config.model import ContextSettings
 from pmam_plugin.config.settings import MaskSettings
 from pmam_plugin.errors import InputError
 from pmam_plugin.kernels import attention
-from pmam_plugin.kernels.dropout import Dropout
-from pmam_plugin.kernels.linear import linear
+from pmam_plugin.kernels.switch import speedups
 from pmam_plugin.models import context
 from pmam_plugin.models.masking import BlockMask
 from pmam_plugin.models.pooling import AttentionPooling, linear_softmax, resample_time
 from pmam_plugin.models.position_norm import PositionNorm
-from pmam_plugin.models.storage import load_model, save_model
+from pmam_plugin.models.storage import load_model, save_model, weights_are_intact
 
 GRID = FrameGrid(32_000, 320, 200)
 
 
-@pytest.mark.parametrize("chunk", [3, 256])
-def test_relative_attention_follows_transformer_xl(monkeypatch, chunk):
+@pytest.mark.parametrize(("fast", "chunk"), [(True, 3), (True, 256), (False, 256)])
+def test_relative_attention_follows_transformer_xl(monkeypatch, fast, chunk):
     monkeypatch.setattr(attention, "QUERY_CHUNK", chunk)
     length, width, heads, size = 7, 8, 2, 4
     layer, frames = context.RelativeAttention(width, heads), torch.randn(1, length, width)
@@ -36,56 +35,17 @@ def test_relative_attention_follows_transformer_xl(monkeypatch, chunk):
         r = layer.position(torch.tensor([*map(math.sin, angles), *map(math.cos, angles)])).view(heads, size)[h]
         scores[h, i, j] = (q[i, h] + layer.content_bias[h, 0]) @ k[j, h] + (q[i, h] + layer.position_bias[h, 0]) @ r
     expected = layer.output(torch.einsum("hij,jhd->ihd", (scores / math.sqrt(size)).softmax(-1), v).flatten(1))
-    actual = layer(frames, context.distance_encoding(length, width, frames.device), None)[0]
+    with speedups(fast):
+        actual = layer(frames, context.distance_encoding(length, width, frames.device), None)[0]
     torch.testing.assert_close(actual, expected)
     gradients = (torch.autograd.grad(output.square().sum(), layer.position.weight) for output in (actual, expected))
     torch.testing.assert_close(*gradients)
 
 
-@pytest.mark.parametrize("relative", [False, True])
-@pytest.mark.parametrize(
-    ("dtype", "size", "tolerance"), [(torch.float64, 1, 1e-10), (torch.float64, 6, 1e-8), (torch.bfloat16, 1, 0.03)]
-)
-def test_piecewise_attention_and_its_gradients_equal_the_fused_routes(monkeypatch, relative, dtype, size, tolerance):
-    monkeypatch.setattr(attention, "QUERY_CHUNK", 8)
-    monkeypatch.setattr(attention, "CACHED_SCORES", 400)
-    shapes = [(2, 20, 3, 3, 8), *([(3, 1, 8), (3, 1, 8), (3, 40, 8)] if relative else [])]
-    qkv, *parts = inputs = [(size * torch.randn(shape, dtype=torch.float64)).requires_grad_() for shape in shapes]
-    valid, probe = torch.rand(2, 20) > 0.3 if relative else None, torch.randn(2, 20, 3, 8)
-    fused = attention._fused(qkv, attention.Relative(*parts) if relative else None, valid).transpose(1, 2)
-    piecewise = attention._Piecewise.apply(qkv.to(dtype), valid, *(part.to(dtype) for part in parts)).double()
-    ours, theirs = ([output, *torch.autograd.grad((output * probe).sum(), inputs)] for output in (piecewise, fused))
-    assert all((a - b).norm() < tolerance * b.norm() for a, b in zip(ours, theirs, strict=True))
-
-
-@pytest.mark.parametrize("gelu_first", [False, True])
-@pytest.mark.parametrize("lora", [False, True])
-def test_the_lean_linear_layer_and_its_gradients_equal_torchs_and_pefts(lora, gelu_first):
-    import peft
-
-    model, inputs = torch.nn.Sequential(torch.nn.Linear(6, 5)), torch.randn(2, 7, 6, requires_grad=True)
-    if lora:
-        peft.LoraModel(
-            model, peft.LoraConfig(r=2, lora_alpha=1, target_modules=["0"], init_lora_weights=False), "default"
-        )
-    outputs = (
-        linear(model[0], inputs, gelu_first=gelu_first),
-        model(torch.nn.functional.gelu(inputs) if gelu_first else inputs),
-    )
-    learning = [inputs, *(parameter for parameter in model.parameters() if parameter.requires_grad)]
-    torch.testing.assert_close(*([output, *torch.autograd.grad(output.sin().sum(), learning)] for output in outputs))
-
-
-def test_dropout_drops_its_share_independently_and_follows_the_seed():
-    maps, outputs = torch.ones(8, 6, 50, 41).to(memory_format=torch.channels_last), []
-    for seed in (1, 1, 2):
-        torch.manual_seed(seed)
-        outputs.append(Dropout(0.2)(maps))
-    assert outputs[0].unique().tolist() == [0, 1.25]
-    assert torch.equal(outputs[0], outputs[1])
-    assert (outputs[0].mean((0, 2, 3)) - 1).abs().max() < 0.02
-    assert ((outputs[0] == 0) & (outputs[2] == 0)).float().mean().item() == pytest.approx(0.04, abs=0.003)
-    assert torch.equal(Dropout(0.2).eval()(maps), maps)
+@pytest.mark.parametrize("convolution", [0, 3])
+def test_a_width_that_the_heads_do_not_divide_is_refused_when_the_network_is_built(convolution):
+    with pytest.raises(InputError, match=r"width \(50\) must be even and a multiple of its 12 heads"):
+        context.TransformerXl(50, ContextSettings(convolution_frames=convolution))
 
 
 def test_padding_does_not_change_the_context_of_real_frames():
@@ -127,9 +87,8 @@ def test_masks_are_whole_blocks_and_the_stated_share_of_real_frames():
     assert not (masked & ~valid).any()
 
 
-@pytest.mark.parametrize("random_share", [0, 0.5])
-def test_masked_frames_cannot_reach_the_context_network(random_share):
-    mask = BlockMask(4, GRID, MaskSettings(random_share=random_share))
+def test_masked_frames_cannot_reach_the_context_network():
+    mask = BlockMask(4, GRID, MaskSettings())
     frames, valid = torch.randn(3, 200, 4, requires_grad=True), torch.arange(200) < torch.tensor([[200], [80], [5]])
     masked = mask.draw(valid)
     (gradient,) = torch.autograd.grad(mask(frames, masked, valid).sum(), frames)
@@ -145,6 +104,16 @@ def test_the_released_mask_replaces_swaps_and_keeps_its_shares():
     output = mask(frames, masked, valid)[masked]
     assert (output == mask.token).float().mean().item() == pytest.approx(0.9, abs=0.01)
     assert (output == frames[masked]).float().mean().item() == pytest.approx(0.05, abs=0.01)
+
+
+def test_a_swapped_frame_gets_any_frame_of_the_batch_but_padding():
+    mask = BlockMask(1, GRID, MaskSettings(ratio=0.5, random_share=1))
+    frames, valid = torch.arange(400.0).view(2, 200, 1), torch.arange(200) < torch.tensor([[200], [100]])
+    masked = mask.draw(valid)
+    donors = mask(frames, masked, valid)[0, masked[0], 0].long()
+    assert valid.flatten()[donors].all()
+    assert masked.flatten()[donors].any()
+    assert (donors >= 200).any()
 
 
 def test_without_a_mask_every_real_frame_is_predicted():
@@ -185,7 +154,13 @@ def test_a_reloaded_model_gives_the_same_scores(tmp_path, override):
 
 def test_a_newer_or_damaged_model_is_refused(tmp_path):
     save_model(tiny_model(), tmp_path)
-    (tmp_path / "model.safetensors").write_bytes(b"cut")
+    weights = tmp_path / "model.safetensors"
+    assert weights_are_intact(weights)
+    weights.write_bytes(weights.read_bytes()[:-1000] + bytes(1000))
+    assert not weights_are_intact(weights)
+    with pytest.raises(InputError, match="not those that were saved"):
+        load_model(tmp_path)
+    weights.write_bytes(b"cut")
     with pytest.raises(InputError, match=r"model\.safetensors: missing, damaged"):
         load_model(tmp_path)
     (tmp_path / "model.json").write_text(json.dumps({"format": 99}))

@@ -5,7 +5,7 @@ from scipy.stats import multivariate_normal
 from sklearn import mixture
 
 from pmam_plugin.config.settings import PrototypeSettings
-from pmam_plugin.data.clip_arrays import write_shard
+from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.errors import InputError, TrainingError
 from pmam_plugin.prototypes.clustering import GaussianMixture, Prototypes
 from pmam_plugin.prototypes.diagnosis import count_alive
@@ -48,6 +48,8 @@ def test_separate_clusters_get_their_own_prototypes(name, pca):
     labels = prototypes.posterior(frames).argmax(1).view(3, -1)
     assert sorted(row.unique().tolist() for row in labels) == [[0], [1], [2]]
     assert prototypes.means.shape == (3, pca or 8)
+    for model, rows in ((prototypes, frames), (prototypes.model, torch.randn(1200, pca or 8))):
+        assert torch.equal(model.posterior(rows.view(3, 400, -1)), model.posterior(rows).view(3, 400, 3))
 
 
 def test_fewer_frames_than_dimensions_and_constant_features_stay_finite():
@@ -59,7 +61,7 @@ def test_fewer_frames_than_dimensions_and_constant_features_stay_finite():
 
 def test_pseudo_labels_take_a_byte_and_stay_soft(tmp_path):
     posteriors = torch.randn(5, 20, 4).softmax(-1)
-    write_shard(tmp_path, "pseudo", 0, 1, 5, posteriors.split(2))
+    ShardedArrays(tmp_path, "pseudo").write(posteriors.split(2), 5)
     stored = np.load(tmp_path / "pseudo-0.npy")
     assert stored.itemsize == 1
     np.testing.assert_allclose(stored / 255, posteriors, atol=0.002)
@@ -67,7 +69,7 @@ def test_pseudo_labels_take_a_byte_and_stay_soft(tmp_path):
 
 def test_arrays_that_would_not_fit_the_disk_are_refused_before_any_is_written(tmp_path):
     with pytest.raises(InputError, match=r"stores 2000000\.0 GB"):
-        write_shard(tmp_path, "tokens", 0, 1, 10**12, [torch.zeros(2, 10, 100)])
+        ShardedArrays(tmp_path, "tokens").write([torch.zeros(2, 10, 100)], 10**12)
     assert not (tmp_path / "tokens-0.npy").stat().st_size
 
 

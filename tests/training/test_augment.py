@@ -4,7 +4,7 @@ from conftest import random_batch
 
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.settings import AugmentSettings
-from pmam_plugin.training.augment import Augmenter, draw_partners, filter_gains, shift, warp_frequency
+from pmam_plugin.training.augment import Augmenter, draw_partners, filter_gains, shift, warp_by_half_sines
 
 GRID = FrameGrid(16_000, 640, 50)
 OFF = {"shift": 0, "mixup": 0, "filter_db": 0, "warp": 0}
@@ -17,30 +17,27 @@ def mel_of(batch):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("changes", [{"shift": 0.9}, {"mixup": 1}, {"shift": 0.9, "mixup": 1}])
+@pytest.mark.parametrize(
+    "changes", [{"shift": 0.9}, {"mixup": 1}, {"shift": 0.9, "mixup": 1}, {"mixup": 1, "mixup_pairing": "batch"}]
+)
 def test_targets_shift_and_mix_with_the_audio(changes, seed):
     torch.manual_seed(seed)
     batch = random_batch(GRID)
     augment = Augmenter(AugmentSettings(**OFF | changes, mixup_beta=(2, 2)), GRID, 0.025)
-    mel, moved = augment.rearrange(mel_of(batch), batch)
-    torch.testing.assert_close(mel, mel_of(moved))
+    moved = augment.shift_and_mix(batch._replace(mel=mel_of(batch)))
+    torch.testing.assert_close(moved.mel, mel_of(moved))
     assert not torch.equal(moved.strong, batch.strong)
 
 
 def test_padding_shifts_too():
     batch = random_batch(GRID, 1)._replace(valid=torch.arange(50)[None] < 10)
-    assert shift(mel_of(batch), batch, torch.tensor([-3]))[1].valid[0].nonzero().flatten().tolist() == [
-        *range(7),
-        47,
-        48,
-        49,
-    ]
+    assert shift(batch, torch.tensor([-3])).valid[0].nonzero().flatten().tolist() == [*range(7), 47, 48, 49]
 
 
-def test_recolouring_moves_nothing_in_time_and_differs_between_calls():
+def test_the_warp_and_the_filter_move_nothing_in_time_and_differ_between_calls():
     augment, mel = Augmenter(AugmentSettings(), GRID, 0.025), torch.zeros(3, 200, 80)
     mel[:, 50:70] = torch.rand(3, 20, 80) + 5
-    first, second = augment.recolour(mel), augment.recolour(mel)
+    first, second = (augment.warp_and_filter(random_batch(GRID, 3)._replace(mel=mel)).mel for _ in range(2))
     assert torch.equal(first > 2, mel > 2)
     assert not torch.equal(first, second)
 
@@ -68,7 +65,7 @@ def test_the_step_filter_has_two_to_four_bands_of_four_bins_or_more():
 
 def test_the_warp_is_monotonic_and_within_its_amount():
     bins = torch.arange(101.0).expand(50, 1, 101)
-    warped = warp_frequency(bins, 0.02)
+    warped = warp_by_half_sines(bins, 0.02)
     assert (warped.diff() > 0).all()
     assert 1.5 < (warped - bins).abs().max() <= 2.001
 
@@ -88,7 +85,8 @@ def test_the_baselines_mixup_blends_amplitudes_and_embeddings_by_one_draw_and_sp
     batch = random_batch(GRID)
     batch = batch._replace(embeddings=batch.strong.clone())
     settings = OFF | {"mixup": 1, "mixup_beta": (2, 2), "mixup_domain": "amplitude", "mixup_unlabelled": False}
-    decibels, moved = Augmenter(AugmentSettings(**settings), GRID, 1).rearrange(20 * (mel_of(batch) + 1).log10(), batch)
-    torch.testing.assert_close(10 ** (decibels / 20) - 1, mel_of(moved))
+    batch = batch._replace(mel=20 * (mel_of(batch) + 1).log10())
+    moved = Augmenter(AugmentSettings(**settings), GRID, 1).shift_and_mix(batch)
+    torch.testing.assert_close(10 ** (moved.mel / 20) - 1, mel_of(moved))
     assert torch.equal(moved.embeddings, moved.strong)
     assert (moved.strong == batch.strong).all(2).all(1).tolist() == (~batch.has_weak).tolist()

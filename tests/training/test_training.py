@@ -10,11 +10,11 @@ from pmam_plugin.config import load_config
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.errors import TrainingError
 from pmam_plugin.training.loop import fit
-from pmam_plugin.training.losses import info_nce, prototype_bce, similarity
+from pmam_plugin.training.losses import info_nce, prototype_bce, similarity, weak_loss
 from pmam_plugin.training.masked_prediction import MaskedPrediction
-from pmam_plugin.training.mean_teacher import MeanTeacher
+from pmam_plugin.training.mean_teacher import MeanTeacher, loss_weights
 from pmam_plugin.training.processes import Cluster
-from pmam_plugin.training.schedules import consistency_weight, rate_factor
+from pmam_plugin.training.schedules import consistency_weight, learning_rate_factor
 
 PLAN = BatchPlan([(range(6), 6)], seed=0)
 STILL = "{shift: 0, mixup: 0, filter_db: 0, warp: 0}"
@@ -46,7 +46,7 @@ def changed(model, before):
 
 def whole_loss(phase, batch):
     torch.manual_seed(1)
-    return next(phase.losses(phase.inputs(batch), [slice(None)]))
+    return phase.losses(phase.draw_step(batch))
 
 
 def test_equations_3_to_5_by_hand():
@@ -63,10 +63,10 @@ def test_equations_3_to_5_by_hand():
 def test_the_papers_schedules():
     config = load_config("pmam")
     head, full = config.finetune.head, config.finetune.full
-    assert [rate_factor(e, config.pretrain) for e in (0, 10, 20, 30)] == pytest.approx(
+    assert [learning_rate_factor(e, config.pretrain) for e in (0, 10, 20, 30)] == pytest.approx(
         [1, 1, 0.68729, 0.22313], abs=1e-5
     )
-    assert [rate_factor(e, full) for e in (0.5, 1, 15, 30)] == pytest.approx([0.5, 1, 1, 0.22313], abs=1e-5)
+    assert [learning_rate_factor(e, full) for e in (0.5, 1, 15, 30)] == pytest.approx([0.5, 1, 1, 0.22313], abs=1e-5)
     assert [consistency_weight(e, head) for e in (0, 4, 8, 14)] == [0, 1, 2, 2]
     assert [consistency_weight(e, full) for e in (0, 7.5, 15, 29)] == pytest.approx(
         [0.26952, 11.4602, 40, 40], abs=1e-3
@@ -77,11 +77,11 @@ def test_the_prototype_loss_covers_masked_frames_alone(monkeypatch):
     model = tiny_model()
     phase, batch = phase_of("pretrain", model, f"pretrain.augment={STILL}"), random_batch(model.trunk.grid)
     monkeypatch.setattr(phase.mask, "draw", lambda valid: valid & (torch.arange(50) < 20))
-    loss = whole_loss(phase, batch)["prototypes"]
+    loss = whole_loss(phase, batch)["masked"]
     batch.pseudo[:, 20:] = 0
-    assert whole_loss(phase, batch)["prototypes"] == loss
+    assert whole_loss(phase, batch)["masked"] == loss
     batch.pseudo[:, 19] = 0
-    assert whole_loss(phase, batch)["prototypes"] != loss
+    assert whole_loss(phase, batch)["masked"] != loss
 
 
 def test_the_context_network_is_given_the_token_for_masked_frames():
@@ -104,14 +104,57 @@ def test_targets_that_are_padding_masked_or_absent_count_for_nothing(name):
     assert whole_loss(phase, batch)["loss"] == loss
 
 
+@pytest.mark.parametrize("augment", [STILL, "{mixup: 1, mixup_beta: [2, 2]}", "{mixup: 1, mixup_pairing: groups}"])
+def test_what_was_not_judged_counts_in_no_supervised_loss(augment):
+    model = tiny_model()
+    batch = random_batch(model.trunk.grid)
+    judged = torch.ones_like(batch.strong)
+    judged[0, 10:30, 1] = batch.weak[0, 1] = 0
+    batch.weak[3, 1] = 1  # its partner in mixup
+    phase = phase_of("full", model, f"finetune.augment={augment}")
+    batch = batch._replace(judged=judged)
+    loss = whole_loss(phase, batch)["loss"]
+    batch.strong[0, 10:30, 1] = 0.5
+    assert whole_loss(phase, batch)["loss"] == loss
+    batch.strong[0, 10:30, 0] = 0.5
+    assert whole_loss(phase, batch)["loss"] != loss
+
+    step = phase.draw_step(batch)
+    unsure = step.batch.judged.amin(1) == 0
+    assert unsure[0, 1]
+    assert torch.equal(step.weights.weak > 0, batch.has_weak[:, None] & ~unsure)
+
+
+def test_a_tag_on_a_long_recording_may_be_owed_to_another_clip():
+    batch = random_batch(tiny_model().trunk.grid, 1, 2)._replace(weak=torch.tensor([[1.0, 0]]))
+    losses = weak_loss(torch.full((1, 2), 0.2), batch._replace(tagged_elsewhere=torch.full((1, 2), 0.5)))
+    assert losses[0].tolist() == pytest.approx([-math.log(0.6), -math.log(0.8)], abs=1e-5)
+
+
+def test_model_labelled_clips_count_in_the_frame_loss_and_keep_their_weak_loss():
+    batch = random_batch(tiny_model().trunk.grid)
+    settings = quick_config("finetune.weak_from_strong=false").finetune
+    weights = loss_weights(batch._replace(self_labelled=~batch.has_strong), settings)
+    assert weights.strong.all()
+    assert weights.weak.any(1).tolist() == [False, True, False] * 2
+
+
+def test_without_a_consistency_loss_the_teacher_hears_nothing():
+    model = tiny_model()
+    phase = phase_of("full", model, "finetune.full.consistency=0")
+    phase.teacher.register_forward_pre_hook(lambda *_: pytest.fail("the teacher was run"))
+    step = phase.draw_step(random_batch(model.trunk.grid))
+    assert step.teacher_mel is None
+    assert "consistency" not in phase.losses(step)
+
+
 def test_the_mean_teacher_loss_is_the_stated_sum():
     model = tiny_model("model.cnn=null")
     batch = random_batch(model.trunk.grid)
     phase = phase_of("full", model, f"finetune.augment={STILL}", "finetune.full={consistency: 3, ramp_epochs: 0}")
     torch.nn.init.normal_(phase.teacher.heads["frames"].weight, std=0.1)
     torch.nn.init.normal_(phase.teacher.heads["tags"].weight)
-    mel = model.trunk.backbone.front_end(batch.audio)
-    student, teacher = model(mel, batch), phase.teacher(mel, batch)
+    student, teacher = (network(model.trunk.prepare(batch)) for network in (model, phase.teacher))
     bce, mse = torch.nn.functional.binary_cross_entropy, torch.nn.functional.mse_loss
     strong, weak = batch.has_strong, batch.has_weak
     supervised = bce(student.frames[strong], batch.strong[strong]) + 0.5 * bce(student.clip[weak], batch.weak[weak])
@@ -183,12 +226,15 @@ def test_accumulation_leaves_the_steps_the_teacher_and_the_result_as_they_are(na
         phases.append(phase_of(name, tiny_model("model.cnn=null")))
         train(phases[-1], f"runtime.accumulate={parts}")
     assert phases[0].global_step == phases[1].global_step
+
     # Adam turns the rounding noise of a gradient that is zero in theory into whole steps. The softmax cancels the
     # keys' bias, and the slowest sinusoids of position, which are all but constant.
-    whole, split = (
-        {k: v[:, :-16] if "position.weight" in k else v for k, v in phase.state_dict().items() if "qkv.bias" not in k}
-        for phase in phases
-    )
+    def determined(name, value):
+        if name.endswith("qkv.bias"):
+            return value.view(3, -1)[[0, 2]]
+        return value[:, :-16] if name.endswith("position.weight") else value
+
+    whole, split = ({k: determined(k, v) for k, v in phase.state_dict().items()} for phase in phases)
     torch.testing.assert_close(whole, split, atol=2e-4, rtol=0)
 
 

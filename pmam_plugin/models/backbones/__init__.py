@@ -29,8 +29,10 @@ BACKBONES: Registry[type[Backbone]] = Registry(
 
 
 def load_backbone(settings: BackboneSettings) -> Backbone:
+    """The backbone that the settings name, with its pretrained weights."""
     kind = BACKBONES[settings.name]
     known = inspect.signature(kind).parameters
-    for option in settings.options.keys() - known.keys():
-        raise InputError(f"The {settings.name} backbone has no option '{option}'. {suggestion(option, known)}")
+    unknown = [option for option in settings.options if option not in known]
+    if unknown:
+        raise InputError(f"The {settings.name} backbone has no option '{unknown[0]}'. {suggestion(unknown[0], known)}")
     return kind.pretrained(settings.weights, **settings.options)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
+from pmam_plugin.models.backbones.base import check_options, layers_to_keep
 from pmam_plugin.models.backbones.hub import load_transformers_model
 from pmam_plugin.models.backbones.vit import Block, BlockStack
 from pmam_plugin.models.front_ends import KaldiMel
@@ -25,19 +26,21 @@ class Ast(BlockStack):
         self, layers: int = 12, width: int = 768, heads: int = 12, mlp: int = 3072, eps: float = 1e-12
     ) -> None:
         super().__init__(layers=layers, width=width, heads=heads, mlp=mlp, eps=eps)
-        self.width, self.heads, self.frame_block = width, heads, layers
+        self.width = width
+        self.frame_block = layers
         self.front_end = KaldiMel()
         self.patches = nn.Conv2d(1, width, PATCH, STRIDE)
         self.class_tokens = nn.Parameter(torch.zeros(1, CLASS_TOKENS, width))
         steps = (MEL_FRAMES - PATCH) // STRIDE + 1
         self.positions = nn.Parameter(torch.zeros(1, CLASS_TOKENS + self.frequency_patches * steps, width))
-        self.blocks = nn.ModuleList(Block(width, mlp, eps) for _ in range(layers))
+        self.blocks = nn.ModuleList(Block(width, heads, mlp, eps) for _ in range(layers))
 
     @classmethod
     def pretrained(cls, weights: str | None, **options: Any) -> Self:
         name = weights or "MIT/ast-finetuned-audioset-10-10-0.4593"
         source = load_transformers_model("ASTModel", name)
-        config, embeddings = source.config, source.embeddings
+        config = source.config
+        embeddings = source.embeddings
         layout = (
             config.patch_size,
             config.frequency_stride,
@@ -47,12 +50,14 @@ class Ast(BlockStack):
         )
         if layout != (PATCH, STRIDE, STRIDE, BANDS, MEL_FRAMES):
             raise InputError(f"{name}: only AST models for 1,024 x 128 mels with strides of 10 are supported.")
-        layers = options.get("layers", config.num_hidden_layers)
-        if layers not in range(1, config.num_hidden_layers + 1):
-            raise InputError(f"{name}: has {config.num_hidden_layers} layers, so layers cannot be {layers}.")
-        backbone = cls(
-            layers, config.hidden_size, config.num_attention_heads, config.intermediate_size, config.layer_norm_eps
-        )
+        sizes = {
+            "width": config.hidden_size,
+            "heads": config.num_attention_heads,
+            "mlp": config.intermediate_size,
+            "eps": config.layer_norm_eps,
+        }
+        check_options(name, options, sizes)
+        backbone = cls(layers_to_keep(name, options, config.num_hidden_layers), **sizes)
         backbone.patches.load_state_dict(embeddings.patch_embeddings.projection.state_dict())
         backbone.class_tokens.data.copy_(torch.cat([embeddings.cls_token, embeddings.distillation_token], 1).detach())
         backbone.positions.data.copy_(embeddings.position_embeddings.detach())

@@ -10,7 +10,7 @@ from pmam_plugin.models.front_ends import KaldiMel
 class Stored(Backbone):
     """It has no layers. Its front end serves the CNN branch."""
 
-    reads_files = True
+    reads_files = True  # OLD
 
     def __init__(self, width: int = 768) -> None:
         super().__init__(width=width)

@@ -21,6 +21,8 @@ CONTRAST = 3.7  # gives Whisper's mel about the spread of a normalised photograp
 class WhisperResnet(Whisper):
     """Whisper has the timing and the voices, and the ResNet has the texture of machines."""
 
+    allows_cuda_graph = True  # timm's ResNet does the same at every step
+
     def __init__(
         self,
         layers: int = 4,
@@ -41,7 +43,8 @@ class WhisperResnet(Whisper):
     def pretrained(cls, weights: str | None, **options: Any) -> Self:
         from huggingface_hub import hf_hub_download
 
-        backbone, name = super().pretrained(weights, **options), options.get("resnet_weights", RESNET)
+        backbone = super().pretrained(weights, **options)
+        name = options.get("resnet_weights", RESNET)
         try:
             file = "model.safetensors"
             state = load_file(Path(name, file) if Path(name).is_dir() else hf_hub_download(name, file))
