@@ -8,7 +8,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -16,10 +16,11 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from pmam_plugin.audio.decoding import BLOCK, Converter, audio_header, read_stretch, stream_audio
+from pmam_plugin.audio.likeness import sketch_of
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import fingerprint, replacing
 
-CACHE_FORMAT = 2
+CACHE_FORMAT = 3
 PCM = np.dtype("<i2")
 LENGTH_BYTES = 4
 
@@ -38,6 +39,8 @@ class CachedAudio:
     scale: float
     digest: str
     """Of the converted samples, so that moving or touching the original redoes no training."""
+    sketch: bytes = field(default=b"", repr=False)
+    """Of the original, for finding its copies."""
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """The samples from `start` up to `stop`, or up to the end, as float32."""
@@ -78,8 +81,10 @@ def cached_audio(
     if entry := _read_entry(file, stamp):
         return entry
     if excerpts:
-        return _write_entry(file, stamp, _convert_excerpts(path, sample_rate, excerpts, channel))
-    return _write_entry(file, stamp, stream_audio(path, sample_rate, channel))
+        blocks = _convert_excerpts(path, sample_rate, excerpts, channel)
+    else:
+        blocks = stream_audio(path, sample_rate, channel)
+    return _write_entry(file, stamp, blocks, sketch_of(path, channel))
 
 
 def _convert_excerpts(
@@ -103,18 +108,20 @@ def _read_entry(file: Path, stamp: str) -> CachedAudio | None:
             description = json.loads(entry.read(min(length, BLOCK)))
             if description.pop("stamp") != stamp:
                 return None
-            audio = CachedAudio(file, **description)
+            sketch = bytes.fromhex(description.pop("sketch"))
+            audio = CachedAudio(file, sketch=sketch, **description)
             return audio if _digest(entry, audio.samples, audio.scale) == audio.digest else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 
 
-def _write_entry(file: Path, stamp: str, blocks: Iterable[np.ndarray]) -> CachedAudio:
+def _write_entry(file: Path, stamp: str, blocks: Iterable[np.ndarray], sketch: bytes) -> CachedAudio:
     with replacing(file) as draft, draft.open("w+b") as entry:
         scale = _write_samples(entry, blocks, file.parent)
         samples = entry.tell() // PCM.itemsize
-        audio = CachedAudio(file, samples, scale, _digest(entry, samples, scale))
-        description = json.dumps({"stamp": stamp, "samples": samples, "scale": scale, "digest": audio.digest}).encode()
+        audio = CachedAudio(file, samples, scale, _digest(entry, samples, scale), sketch)
+        facts = {"stamp": stamp, "samples": samples, "scale": scale, "digest": audio.digest, "sketch": sketch.hex()}
+        description = json.dumps(facts).encode()
         entry.seek(0, os.SEEK_END)
         entry.write(description + len(description).to_bytes(LENGTH_BYTES, "little"))
     return audio
@@ -123,7 +130,7 @@ def _write_entry(file: Path, stamp: str, blocks: Iterable[np.ndarray]) -> Cached
 def _write_samples(entry: IO[bytes], blocks: Iterable[np.ndarray], scratch: Path) -> float:
     """Returns their scale. That is known only at the end, so a long recording waits on disk and not in memory."""
     block_bytes = BLOCK * np.dtype(np.float32).itemsize
-    with tempfile.SpooledTemporaryFile(block_bytes, dir=scratch) as waiting:
+    with tempfile.SpooledTemporaryFile(block_bytes, dir=str(scratch)) as waiting:
         peak = np.float32(1e-20)
         for block in blocks:
             peak = np.abs(block).max(initial=peak)

@@ -160,6 +160,10 @@ class AudioFolder:
         """A file's path inside the folder, as tables give it."""
         return file.relative_to(self.path).as_posix()
 
+    def has_folder(self, name: str) -> bool:
+        """Whether some audio lies in a subfolder of that name."""
+        return folded(name) in self._folders
+
     def find(self, name: str, origin: object, near: Sequence[str] = ()) -> Path | None:
         """The file called `name`, if there is one.
 

@@ -6,21 +6,77 @@ from typing import Annotated
 from typer import Argument, Option
 
 from pmam_plugin.commands.options import Data, NewFolder, Seed
+from pmam_plugin.errors import InputError
 
 
 def init(
     folder: Annotated[Path, Argument(help="Recordings, at any depth. Those with no labels become unlabelled audio.")],
-    out: Annotated[Path, Option(help="A new folder, for data.yaml and its tables.")],
+    out: Annotated[Path, Option(help="A new or empty folder, for data.yaml and its tables.")],
     labels: Annotated[list[Path] | None, Argument(help="Tables, Audacity or Raven files, or folders of them.")] = None,
     validation: Annotated[float, Option(help="Share of the recordings with timed labels.")] = 0.15,
     test: Annotated[float, Option(help="Likewise.")] = 0.15,
     group: Annotated[str | None, Option(help="A regular expression. Paths with the same match stay together.")] = None,
+    classes: Annotated[
+        list[str] | None, Option(metavar="A,B", help="The only classes wanted. Other labels become background.")
+    ] = None,
+    merge: Annotated[
+        list[str] | None, Option(metavar="CLASS=A,B", help="Make one class of several labels. Can be repeated.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=HEADER",
+            help="Which column is filename, onset, offset, duration, event_label or confidence. Can be repeated.",
+        ),
+    ] = None,
+    tags: Annotated[bool, Option("--tags", help="Tables with no onset hold tags, whatever numbers they have.")] = False,
+    point_seconds: Annotated[
+        float | None, Option(min=0.001, max=60, help="A length for events that have none.")
+    ] = None,
+    channel: Annotated[int | None, Option(min=1, help="Hear only this channel, counted from 1.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Write a data.yaml for your own recordings and labels, split by recording."""
+    from pmam_plugin.corpus.data_file import read_options
     from pmam_plugin.corpus.initialising import initialise
 
-    _summarise(initialise(folder, labels or [], out, validation=validation, test=test, group=group, seed=seed))
+    merged: dict[str, list[str]] = {}
+    for name, listed in _assignments("--merge", merge):
+        merged.setdefault(name, []).extend(_names(listed))
+    given = {
+        "only_classes": [name for listed in classes or () for name in _names(listed)],
+        "merge_classes": merged,
+        "columns": dict(_assignments("--column", column)),
+        "channel": channel,
+    }
+    data = initialise(
+        folder,
+        labels or [],
+        out,
+        validation=validation,
+        test=test,
+        group=group,
+        seed=seed,
+        options=read_options(given, "pmam init"),
+        as_tags=tags,
+        point_seconds=point_seconds,
+    )
+    _summarise(data)
+
+
+def _assignments(option: str, values: list[str] | None) -> list[tuple[str, str]]:
+    assignments = []
+    for value in values or ():
+        name, sign, content = value.partition("=")
+        if not sign or not name.strip():
+            raise InputError(f"{option}: '{value}' needs the form NAME=VALUE.")
+        assignments.append((name.strip(), content.strip()))
+    return assignments
+
+
+def _names(listed: str) -> list[str]:
+    """Commas part them, or semicolons where a name has a comma."""
+    return [name.strip() for name in listed.split(";" if ";" in listed else ",") if name.strip()]
 
 
 def synthesize(
@@ -28,16 +84,17 @@ def synthesize(
     out: NewFolder,
     clips: Annotated[int, Option(min=1, help="For training. Validation and test get a fifth as many each.")] = 500,
     seconds: Annotated[float, Option(min=1, max=600, help="Length of a clip.")] = 10,
-    rate: Annotated[int, Option(min=8000, max=192_000, help="Sample rate.")] = 32_000,
+    sample_rate: Annotated[int, Option("--rate", min=200, max=500_000, help="Sample rate.")] = 32_000,
     backgrounds: Annotated[Path | None, Option(help="Recordings to use in place of noise.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Mix strongly labelled soundscapes from isolated sounds."""
     from pmam_plugin.corpus import sound_bank as mixer
 
-    _summarise(
-        mixer.synthesize(sound_bank, out, clips=clips, seconds=seconds, rate=rate, backgrounds=backgrounds, seed=seed)
+    data = mixer.synthesize(
+        sound_bank, out, clips=clips, seconds=seconds, sample_rate=sample_rate, backgrounds=backgrounds, seed=seed
     )
+    _summarise(data)
 
 
 def _summarise(data: Path) -> None:

@@ -1,23 +1,27 @@
 """The baseline's `data:` block: where each split's files are, and how to take their labels."""
 
 import re
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from pmam_plugin.config.loading import read_yaml
+from pmam_plugin.corpus.columns import check_nameable
 from pmam_plugin.corpus.roles import FURTHER_TEST, SPLIT_KINDS, TRAINING_SPLITS, Labelling, kind_of  # noqa: F401
 from pmam_plugin.errors import InputError, suggestion
-from pmam_plugin.files import write_text
+from pmam_plugin.files import replacing, write_text
 
 SPLITS = {name: (kind.prefix, kind.labelling) for name, kind in SPLIT_KINDS.items() if kind.prefix}
 DATA_FILE_NAME = "data.yaml"
 DEFAULT_CLIP_SECONDS = 10
 SHORTEST_CLIP_SECONDS = 0.05
+LONGEST_CLIP_SECONDS = 3600
 _ENDINGS = ("folder_44k", "folder", "tsv", "dur")
 _FURTHER_TEST_KEY = re.compile(rf"({FURTHER_TEST}\w+?)_(?:{'|'.join(_ENDINGS)})")
 _UNUSED_STOCK_KEYS = {"fs", "net_subsample", "synth_maestro_train", "synth_maestro_train_44k", "synth_maestro_tsv"}
@@ -28,10 +32,27 @@ class DataOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    audio_max_len: Annotated[int | float, Field(ge=SHORTEST_CLIP_SECONDS)] | None = None
+    audio_max_len: Annotated[int | float, Field(ge=SHORTEST_CLIP_SECONDS, le=LONGEST_CLIP_SECONDS)] | None = None
     """Seconds in a training clip."""
     channel: Annotated[int, Field(ge=1)] | None = None
     """The channel to hear, counted from 1. By default they are mixed."""
+    only_classes: list[str] = Field(default_factory=list)
+    """The classes that are wanted, after merging. The labels of others are background."""
+    merge_classes: dict[str, list[str]] = Field(default_factory=dict)
+    """For each class that is made of several labels, those labels."""
+    columns: dict[Annotated[str, AfterValidator(check_nameable)], str] = Field(default_factory=dict)
+    """The headers of columns that are not recognised by themselves."""
+    exclude: str | None = None
+    """A file that lists clips to leave out of training."""
+
+
+def read_options(given: Mapping[str, object], origin: object) -> DataOptions:
+    """Check the options among `given`."""
+    try:
+        return DataOptions.model_validate(given)
+    except ValidationError as error:
+        fault = error.errors()[-1]
+        raise InputError(f"{origin}: {fault['loc'][0]} cannot take {fault['input']!r}. {fault['msg']}.") from error
 
 
 @dataclass(frozen=True)
@@ -54,7 +75,7 @@ class DataFile:
             raise InputError(f"{path}: has no 'data:' block.")
         self.block: dict[str, Any] = {str(key): value for key, value in content["data"].items()}
         self._check_keys()
-        self.options = self._read_options()
+        self.options = read_options(self.block, path)
         self.embeddings = self._embeddings_folder(content.get("pretrained"))
 
     @property
@@ -91,18 +112,22 @@ class DataFile:
             return None
         return self._place(Path(str(self.block[key])).expanduser(), key)
 
+    def portable(self) -> dict[str, Any]:
+        """The content of a data file that means the same wherever it is kept: every path in it is absolute."""
+        paths = {key: self.locate(key) for key in self.block if key in self._path_keys}
+        content = {"data": self.block | {key: str(path.absolute()) for key, path in paths.items() if path}}
+        if self.embeddings:
+            content["pretrained"] = {"extracted_embeddings_dir": str(self.embeddings.absolute())}
+        return content
+
+    @property
+    def _path_keys(self) -> set[str]:
+        return {"exclude", *(f"{kind_of(split).prefix}_{ending}" for split in self.split_names for ending in _ENDINGS)}
+
     def _check_keys(self) -> None:
-        paths = {f"{kind_of(split).prefix}_{ending}" for split in self.split_names for ending in _ENDINGS}
-        known = paths | _UNUSED_STOCK_KEYS | DataOptions.model_fields.keys()
+        known = self._path_keys | _UNUSED_STOCK_KEYS | DataOptions.model_fields.keys()
         if unknown := sorted(self.block.keys() - known):
             raise InputError(f"{self.path}: there is no key 'data.{unknown[0]}'. {suggestion(unknown[0], known)}")
-
-    def _read_options(self) -> DataOptions:
-        try:
-            return DataOptions.model_validate(self.block)
-        except ValidationError as error:
-            fault = error.errors()[-1]
-            raise InputError(f"{self.path}: data.{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from error
 
     def _embeddings_folder(self, pretrained: object) -> Path | None:
         key = "extracted_embeddings_dir"
@@ -111,11 +136,18 @@ class DataFile:
         return self._place(Path(pretrained[key], pretrained.get("model") or ""), key)
 
     def _place(self, given: Path, key: str) -> Path:
-        """A relative path starts at this file or, as in the baseline's configs, at the working directory."""
-        beside = self.path.parent / given
-        if beside.exists() and given.exists() and not beside.samefile(given):
-            raise InputError(f"{self.path}: {key} could be {beside.resolve()} or {given.resolve()}. Write it in full.")
-        return given if given.exists() else beside
+        """A relative path starts at this file or, as the baseline's do, at the working directory or the recipe."""
+        starts = [self.path.parent, Path()]
+        if self.path.absolute().parent.name == "confs":
+            starts.append(self.path.absolute().parent.parent)
+        places = [start / given for start in starts]
+        present = [place for place in places if place.exists()]
+        if others := [place for place in present if not place.samefile(present[0])]:
+            raise InputError(
+                f"{self.path}: {key} could be {present[0].resolve()} or {others[0].resolve()}. Write it in full."
+            )
+        with_parent = [place for place in places if place.parent.exists()]
+        return (present or with_parent or places)[0]
 
 
 def write_data_file(folder: Path, sources: Mapping[str, Source], options: DataOptions | None = None) -> Path:
@@ -126,3 +158,18 @@ def write_data_file(folder: Path, sources: Mapping[str, Source], options: DataOp
         block |= {f"{kind_of(split).prefix}_{ending}": path.as_posix() for ending, path in paths.items() if path}
     write_text(folder / DATA_FILE_NAME, yaml.safe_dump({"data": block}, sort_keys=False, allow_unicode=True))
     return folder / DATA_FILE_NAME
+
+
+@contextmanager
+def corpus_folder(out: Path) -> Iterator[Path]:
+    """Yield a draft folder, whose content is in the new or empty folder `out` if the block succeeds."""
+    if not out.exists():
+        with replacing(out.resolve()) as draft:
+            draft.mkdir()
+            yield draft
+        return
+    # It may be the working directory or a mount point, so it is filled and not replaced.
+    with tempfile.TemporaryDirectory(prefix=".", suffix=".draft", dir=out.resolve()) as name:
+        yield Path(name)
+        for path in sorted(Path(name).iterdir(), key=lambda path: path.name == DATA_FILE_NAME):
+            path.rename(out / path.name)

@@ -3,25 +3,31 @@
 import logging
 import os
 import re
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import yaml
-
 from pmam_plugin.audio.decoding import audio_header
-from pmam_plugin.audio.finding import AudioFolder
+from pmam_plugin.audio.finding import AudioFolder, report_passed_over
+from pmam_plugin.corpus import checks
 from pmam_plugin.corpus.annotations import Annotations
-from pmam_plugin.corpus.labels import ids_of, write_strong, write_weak
-from pmam_plugin.corpus.reading import Recording, check_recording
-from pmam_plugin.corpus.splitting import assign, related
-from pmam_plugin.corpus.summary import sound_digests
+from pmam_plugin.corpus.class_names import ClassNames, Mark
+from pmam_plugin.corpus.copies import originals_of, sketch_all
+from pmam_plugin.corpus.data_file import DATA_FILE_NAME, DataOptions, Source, corpus_folder, write_data_file
+from pmam_plugin.corpus.events import TimedLabels
+from pmam_plugin.corpus.label_formats import LABEL_SUFFIXES
+from pmam_plugin.corpus.labels import ids_of, report_points, write_timed
+from pmam_plugin.corpus.roles import Role, kind_of
+from pmam_plugin.corpus.splitting import assign, check_shares, related
 from pmam_plugin.corpus.tables import write_table
-from pmam_plugin.errors import InputError, some_of
-from pmam_plugin.files import replacing, require_empty
+from pmam_plugin.corpus.tags import write_weak
+from pmam_plugin.errors import Faults, InputError, some_of
+from pmam_plugin.files import require_empty
 
 log = logging.getLogger(__name__)
 
-SPLIT_OF_PART = {"train": "strong", "validation": "synth_val", "test": "test"}
+TIMED_SPLITS: dict[Role, str] = {"training": "strong", "validation": "synth_val", "test": "test"}
 
 
 def initialise(
@@ -33,85 +39,173 @@ def initialise(
     test: float = 0.15,
     group: str | None = None,
     seed: int = 0,
+    options: DataOptions | None = None,
+    as_tags: bool = False,
+    point_seconds: float | None = None,
 ) -> Path:
-    """Write data.yaml and its tables into `out`. Recordings whose paths give `group` the same match stay together."""
+    """Write data.yaml and its tables. One error names all the bad files and rows, and then nothing is written.
+
+    Args:
+        folder: Holds the recordings, at any depth.
+        labels: Label files, or folders of them.
+        out: A new or empty folder.
+        validation: The share of the recordings with timed labels to hold out for validation.
+        test: Likewise.
+        group: A regular expression. Recordings whose paths give it the same match stay together.
+        seed: For the split.
+        options: The channel goes into data.yaml. Classes and columns are applied to the tables.
+        as_tags: Whether a table with no onset or offset is one of tags, whatever numbers it holds.
+        point_seconds: The length to give to events that have none.
+
+    Returns:
+        The path of data.yaml.
+    """
+    options = options or DataOptions()
     require_empty(out)
+    check_shares(validation, test)
     audio = AudioFolder(folder, any_depth=True)
+    others = [path for path in audio.listing.others if not labels or path.suffix.lower() not in LABEL_SUFFIXES]
+    report_passed_over(folder, others)
     if not audio.files:
         raise InputError(f"{folder}: is not a folder that holds audio files.")
-    names = {path: path.relative_to(folder).as_posix() for path in audio.files}
-    ids_of(names.values(), folder)
-    annotations = Annotations(audio)
-    annotations.read(labels)
-    _check(annotations)
-    keys = {path: _source_of(name, group) for path, name in names.items()}
-    for path, digest in sound_digests(audio.files).items():
-        keys[path].append(("sound", digest))
-    splits = _split(related(keys), annotations, validation, test, seed)
+    same_source = _same_source(audio, group) if group else []
 
-    block: dict[str, object] = {}
-    with replacing(out.resolve()) as draft:
+    names = ClassNames(wanted=options.only_classes, merged=options.merge_classes)
+    annotations = Annotations(audio, names, options.columns, as_tags)
+    recordings = _read_and_check(annotations, labels, options.channel)
+    timed = dict(annotations.timed)
+    if point_seconds:
+        timed = {path: _with_points_as_events(found, point_seconds, path) for path, found in timed.items()}
+    report_points({audio.name_of(path): found for path, found in timed.items()}, folder)
+
+    families = same_source + _same_sound(recordings, sorted(timed), options.channel)
+    groups = related(audio.files, families)
+    splits = _split(groups, set(recordings), timed, annotations.tags, validation, test, seed)
+    audio_folder = Path(os.path.relpath(folder.resolve(), out.resolve()))
+    with corpus_folder(out) as draft:
+        sources = {}
         for split, paths in splits.items():
             table = draft / f"{split}.tsv"
-            block |= {f"{split}_folder": os.path.relpath(folder.resolve(), out.resolve()), f"{split}_tsv": table.name}
+            sources[split] = Source(audio_folder, kind_of(split).labelling, Path(table.name))
             if split == "unlabeled":
-                write_table(table, ["filename"], [[names[path]] for path in paths])
+                write_table(table, ["filename"], [[audio.name_of(path)] for path in paths])
             elif split == "weak":
-                write_weak(table, {names[path]: annotations.tags[path] for path in paths})
+                write_weak(table, {audio.name_of(path): _written_tags(annotations.tags[path]) for path in paths})
             else:
-                write_strong(table, {names[path]: sorted(annotations.events[path]) for path in paths}, soft=True)
-        content = {"data": block}
-        (draft / "data.yaml").write_text(yaml.safe_dump(content, sort_keys=False, allow_unicode=True), encoding="utf-8")
-    return out / "data.yaml"
+                write_timed(table, {audio.name_of(path): timed[path] for path in paths})
+        write_data_file(draft, sources, DataOptions(channel=options.channel))
+    return out / DATA_FILE_NAME
 
 
-def _source_of(name: str, group: str | None) -> list[Hashable]:
-    try:
-        match = re.search(group, name) if group else None
-    except re.error as error:
-        raise InputError(f"--group: '{group}' is not a regular expression ({error}).") from error
-    if group and not match:
-        raise InputError(f"--group: '{group}' matches nothing in {name}.")
-    return [("source", match.groups() or match[0])] if match else []
+def _read_and_check(annotations: Annotations, labels: Sequence[Path], channel: int | None) -> list[Path]:
+    """Returns the recordings that can be used. A bad one that has no labels is only left out, as nothing is lost."""
+    audio = annotations.audio
+    faults = Faults()
+    with faults.collecting():
+        annotations.read(labels)
+        _check_coverage(annotations)
+        annotations.names.check_choices("--classes or --merge")
+    bad = checks.undecodable(audio.files, channel)
+    recordings = [path for path in audio.files if path not in bad]
+    for path in recordings:
+        with faults.collecting():
+            checks.check_header(path, audio_header(path), channel)
+    with faults.collecting():
+        ids_of(map(audio.name_of, recordings), audio.path)
+    for path, error in bad.items():
+        if path in annotations.timed or path in annotations.tags or not recordings:
+            faults.add(error)
+        else:
+            log.warning("%s It has no labels, and is left out.", error)
+    faults.raise_any()
+    return recordings
 
 
-def _check(annotations: Annotations) -> None:
-    missing, found = sorted(annotations.missing), annotations.events.keys() | annotations.tags.keys()
-    if len(missing) > len(found):
+def _check_coverage(annotations: Annotations) -> None:
+    missing = sorted(annotations.missing)
+    if len(missing) > len(annotations.timed.keys() | annotations.tags.keys()):
         raise InputError(f"{annotations.audio.path}: lacks most of the labelled recordings: {some_of(missing)}.")
     if missing:
         log.warning(
             "%d labelled recordings are not in the folder, and are left out: %s.", len(missing), some_of(missing)
         )
-    for path, events in annotations.events.items():
-        check_recording(Recording("", path, audio_header(path).duration, tuple(events)), annotations.origins.get(path))
-        if untimed := annotations.tags.get(path, set()) - {event.label for event in events}:
-            raise InputError(f"{path}: has timed labels, and also tags that they lack: {some_of(sorted(untimed))}.")
+    faults = Faults()
+    for path, labels in annotations.timed.items():
+        tags = {tag for tag in annotations.tags.get(path, ()) if isinstance(tag, str)}
+        untimed = tags - {event.label for event in labels.events + labels.points}
+        if untimed and not labels.annotated:  # outside annotated stretches there may be anything
+            faults.add(
+                InputError(f"{path}: has timed labels, and also tags that they lack: {some_of(sorted(untimed))}.")
+            )
+    faults.raise_any()
+
+
+def _with_points_as_events(labels: TimedLabels, seconds: float, recording: Path) -> TimedLabels:
+    events = [
+        point._replace(onset=max(point.onset - seconds / 2, 0), offset=point.onset + seconds / 2)
+        for point in labels.points
+    ]
+    lengthened = TimedLabels(events).ending_by(audio_header(recording).duration)
+    return replace(labels, events=labels.events + lengthened.events, points=[])
+
+
+def _written_tags(tags: set[str | Mark]) -> list[str]:
+    classes = [tag for tag in tags if isinstance(tag, str)]
+    return [*classes, Mark.UNKNOWN.value] if Mark.UNKNOWN in tags else classes
+
+
+def _same_source(audio: AudioFolder, group: str) -> list[list[Path]]:
+    try:
+        pattern = re.compile(group)
+    except re.error as error:
+        raise InputError(f"--group: '{group}' is not a regular expression ({error}).") from error
+    by_match = defaultdict(list)
+    for path in audio.files:
+        match = pattern.search(audio.name_of(path))
+        if not match:
+            raise InputError(f"--group: '{group}' matches nothing in {audio.name_of(path)}.")
+        by_match[match.groups() or match[0]].append(path)
+    return list(by_match.values())
+
+
+def _same_sound(recordings: Sequence[Path], timed: Sequence[Path], channel: int | None) -> list[list[Path]]:
+    """Only recordings with timed labels can be held out, so only their copies matter."""
+    if not timed:
+        return []
+    copies = originals_of(recordings, timed, sketch_all(recordings, channel), channel)
+    return [[path, *originals] for path, originals in copies.items()]
 
 
 def _split(
-    groups: list[list[Path]], annotations: Annotations, validation: float, test: float, seed: int
+    groups: Sequence[Sequence[Path]],
+    usable: set[Path],
+    timed: Mapping[Path, TimedLabels],
+    tags: Mapping[Path, object],
+    validation: float,
+    test: float,
+    seed: int,
 ) -> dict[str, list[Path]]:
     """Only timed labels can be scored, so only they are held out. Their relatives cannot be trained on."""
-    events, tags = annotations.events, annotations.tags
-    timed = [group for group in groups if events.keys() & group]
-    classes = [{event.label for path in group for event in events.get(path, ())} for group in timed]
-    parts = dict(zip((group[0] for group in timed), assign(list(classes), validation, test, seed), strict=True))
+    classes_of = {path: {event.label for event in labels.events} for path, labels in timed.items()}
+    timed_groups = [group for group in groups if any(path in timed for path in group)]
+    classes = [set().union(*(classes_of.get(path, ()) for path in group)) for group in timed_groups]
+    roles = assign(classes, validation, test, seed)
+    role_of = {path: role for group, role in zip(timed_groups, roles, strict=True) for path in group}
+
     splits: dict[str, list[Path]] = {name: [] for name in ("strong", "weak", "unlabeled", "synth_val", "test")}
     left_out = []
-    for group in groups:
-        part = parts.get(group[0], "train")
-        for path in group:
-            if path in events:
-                splits[SPLIT_OF_PART[part]].append(path)
-            elif part == "train":
-                splits["weak" if path in tags else "unlabeled"].append(path)
-            else:
-                left_out.append(path.name)
+    for path in sorted(usable):
+        role = role_of.get(path, "training")
+        if path in timed:
+            splits[TIMED_SPLITS[role]].append(path)
+        elif role == "training":
+            splits["weak" if path in tags else "unlabeled"].append(path)
+        else:
+            left_out.append(path.name)
     if left_out:
         log.info("Left out, as they share a source with held-out recordings: %s.", some_of(left_out))
     for split, share in (("synth_val", validation), ("test", test)):
-        present = {event.label for path in splits[split] for event in events[path]}
-        if share and (absent := sorted(set().union(*classes) - present)):
-            log.warning("Too few recordings to put every class in %s; it lacks %s.", split, some_of(absent))
-    return {name: sorted(paths) for name, paths in splits.items() if paths}
+        absent = set().union(*classes).difference(*(classes_of[path] for path in splits[split]))
+        if share and absent:
+            log.warning("Too few recordings to put every class in %s; it lacks %s.", split, some_of(sorted(absent)))
+    return {name: paths for name, paths in splits.items() if paths}

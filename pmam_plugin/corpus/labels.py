@@ -1,54 +1,35 @@
-"""Label files in DESED's formats."""
+"""Tables of labels, of durations and of clips, in DESED's formats and those like them."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
-from pmam_plugin.audio.decoding import clip_id
-from pmam_plugin.audio.finding import folded
-from pmam_plugin.corpus.tables import Row, read_table, write_table
-from pmam_plugin.errors import InputError, suggestion
+from pmam_plugin.audio.finding import clip_id
+from pmam_plugin.corpus.class_names import ClassNames, Mark
+from pmam_plugin.corpus.events import POINT_REACH, Event, TimedLabels, around, merge_overlaps  # noqa: F401
+from pmam_plugin.corpus.tables import Row, Table, find_table, naming_hint, open_table, read_lines, write_table
+from pmam_plugin.corpus.tags import TagReader
+from pmam_plugin.errors import Faults, InputError, some_of
+
+log = logging.getLogger(__name__)
 
 STRONG_COLUMNS = ("filename", "onset", "offset", "event_label")
-MAX_CLASSES = 2000
-RESERVED_NAMES = {"onset", "offset", "macro_average", "micro_average"}  # score files and sed_scores_eval use them
+TIME_COLUMNS = ("onset", "offset", "duration")
+TIME_DECIMALS = 6
 
 
-class Event(NamedTuple):
-    onset: float
-    offset: float
-    label: str
-    confidence: float = 1.0
-
-
-class ClassNames:
-    """Gives each class one spelling, whatever its letter case. Once closed, it refuses new classes."""
-
-    def __init__(self, known: Iterable[str] | None = None) -> None:
-        self.spellings = {folded(name): name for name in known or ()}
-        self.closed = known is not None
-
-    def known_as(self, name: str) -> str | None:
-        return self.spellings.get(folded(name))
-
-    def resolve(self, name: str, row: Row) -> str:
-        name = " ".join(unicodedata.normalize("NFC", name).split())
-        if any(unicodedata.category(letter) == "Cc" for letter in name):
-            raise row.error(f"the class {name!r} holds a control character.")
-        if folded(name) in RESERVED_NAMES:
-            raise row.error(f"a class cannot be called '{name}'.")
-        if "\\" in name:
-            raise row.error(f"the class '{name}' has a backslash, which sed_scores_eval cannot take.")
-        if self.closed and self.known_as(name) is None:
-            raise row.error(f"unknown class '{name}'. {suggestion(name, self.spellings.values())}")
-        if len(self.spellings) >= MAX_CLASSES and self.known_as(name) is None:
-            raise row.error(f"'{name}' is one class more than the limit of {MAX_CLASSES}.")
-        return self.spellings.setdefault(folded(name), name)
+@contextmanager
+def _gathering(faults: Faults | None) -> Iterator[Faults]:
+    """The caller's `faults`, or else new ones that are raised after the block."""
+    gathered = Faults() if faults is None else faults
+    yield gathered
+    if faults is None:
+        gathered.raise_any()
 
 
 def read_filename(row: Row) -> str:
+    """A row's file name, which must lie inside its split's folder."""
     name = PurePosixPath(row.cells["filename"].replace("\\", "/"))
     if not name.parts:
         raise row.error("has no filename.")
@@ -57,90 +38,172 @@ def read_filename(row: Row) -> str:
     return str(name)
 
 
-def read_strong(path: Path, names: ClassNames | None = None) -> dict[str, list[Event]]:
-    """Events by file name. A row with a name alone is a clip with no events."""
+def read_timed(
+    path: Path,
+    names: ClassNames | None = None,
+    columns: Mapping[str, str] | None = None,
+    faults: Faults | None = None,
+) -> dict[str, TimedLabels]:
+    """Timed labels by file name. A row with a name alone is a clip with no events.
+
+    Args:
+        path: The table.
+        names: Spells the classes, and collects them.
+        columns: Headers that the user gave for some columns.
+        faults: Gets the bad rows. By default they are raised together.
+    """
     names = names or ClassNames()
-    events: dict[str, list[Event]] = {}
-    for row in read_table(path, STRONG_COLUMNS, ["confidence"]):
-        in_file = events.setdefault(read_filename(row), [])
-        if any(row.cells[column] for column in STRONG_COLUMNS[1:]):
-            in_file.append(read_event(row, names))
-    return events
+    table = open_table(path, ["filename", "event_label"], [*TIME_COLUMNS, "confidence"], columns)
+    require_times(table)
+    labels: dict[str, TimedLabels] = {}
+    with _gathering(faults) as gathered:
+        for row in table.rows(gathered):
+            with gathered.collecting():
+                labels.setdefault(read_filename(row), TimedLabels()).extend(read_timed_row(row, names))
+    report_points(labels, path)
+    return labels
 
 
-def read_event(row: Row, names: ClassNames) -> Event:
-    onset, offset = row.number("onset"), row.number("offset")
-    confidence = row.number("confidence") if "confidence" in row.cells else 1.0
+def read_strong(path: Path, names: ClassNames | None = None) -> dict[str, list[Event]]:
+    """The events alone of `read_timed`, by file name."""
+    return {filename: labels.events for filename, labels in read_timed(path, names).items()}
+
+
+def require_times(table: Table) -> None:
+    """Refuse a table that lacks an onset, or both an offset and a duration."""
+    if "onset" not in table.columns or not table.columns.keys() & {"offset", "duration"}:
+        lacking = "offset" if "onset" in table.columns else "onset"
+        raise InputError(
+            f"{table.path}: has no {lacking} column, and needs one for both onset and offset (or duration). "
+            f"Its columns are {some_of(table.header, 20)}. {naming_hint(lacking)}"
+        )
+
+
+def read_timed_row(row: Row, names: ClassNames) -> TimedLabels:
+    """What one row says: an event, an unknown sound, an annotated stretch, or nothing."""
+    label = row.cells["event_label"]
+    has_label = row.has("event_label") or names.recognises(label)
+    if not (row.has("onset") or row.has("offset") or row.has("event_label")):
+        return TimedLabels()
+    onset = row.seconds("onset")
+    offset = row.seconds("offset") if "offset" in row.cells else round(onset + row.seconds("duration"), 9)
+    confidence = row.number("confidence") if row.has("confidence") else 1.0
     if onset < 0:
         raise row.error(f"the onset, {onset:g} s, is negative.")
-    if offset <= onset:
+    if offset < onset:
         raise row.error(f"the offset, {offset:g} s, is not after the onset, {onset:g} s.")
     if not 0 <= confidence <= 1:
         raise row.error(f"the confidence, {confidence:g}, is not between 0 and 1.")
-    if not row.cells["event_label"]:
-        raise row.error("has times but no class.")
-    return Event(onset, offset, names.resolve(row.cells["event_label"], row), confidence)
+    if not has_label and offset == 0:  # a way to write a clip with no events
+        return TimedLabels()
+    if not has_label:
+        raise row.error(f"has times but no class. Write {Mark.UNKNOWN.value} for a sound that nobody identified.")
+
+    is_point = round(onset, TIME_DECIMALS) == round(offset, TIME_DECIMALS)
+    match names.meaning(label, row.place):
+        case Mark.UNWANTED:
+            return TimedLabels()
+        case Mark.ANNOTATED if is_point:
+            raise row.error("an annotated stretch has no length.")
+        case Mark.ANNOTATED:
+            return TimedLabels(annotated=[(onset, offset)])
+        case Mark.UNKNOWN if is_point:
+            return TimedLabels(unknown=[around(onset)])
+        case Mark.UNKNOWN:
+            return TimedLabels(unknown=[(onset, offset)])
+        case name:
+            event = Event(onset, offset, name, confidence)
+            return TimedLabels(points=[event]) if is_point else TimedLabels(events=[event])
 
 
-def read_weak(path: Path, names: ClassNames) -> dict[str, set[str]]:
-    tags: dict[str, set[str]] = {}
-    for row in read_table(path, ["filename", "event_label"]):
-        tags.setdefault(read_filename(row), set()).update(read_tags(row, names))
+def report_points(labels: Mapping[str, TimedLabels], origin: object) -> None:
+    """Warn of the events that have no length."""
+    points = [
+        f"{point.label} at {point.onset:g} s in {name}" for name, found in labels.items() for point in found.points
+    ]
+    if points:
+        log.warning(
+            "%s: %d events have no length, so they and the %g s on either side count in no loss and no score: %s. "
+            "`pmam init --point-seconds` gives them a length.",
+            *(origin, len(points), POINT_REACH, some_of(points)),
+        )
+
+
+def read_weak(
+    path: Path, names: ClassNames, columns: Mapping[str, str] | None = None, faults: Faults | None = None
+) -> dict[str, set[str | Mark]]:
+    """Tags by file name. The arguments are those of `read_timed`."""
+    table = open_table(path, ["filename", "event_label"], ["onset"], columns)
+    if "onset" in table.columns:
+        log.warning("%s: has times, which a weak split does not use. To use them, give it as strong_tsv.", path)
+    tags: dict[str, set[str | Mark]] = {}
+    with _gathering(faults) as gathered:
+        rows = list(table.rows(gathered))
+        reader = TagReader(table, rows, names)
+        for row in rows:
+            with gathered.collecting():
+                tags.setdefault(read_filename(row), set()).update(reader.tags(row))
     return tags
 
 
-def read_tags(row: Row, names: ClassNames) -> set[str]:
-    """Commas or semicolons part them, unless the whole cell is a class that is known already."""
-    cell = row.cells["event_label"]
-    listed = [cell] if names.known_as(cell) else filter(None, map(str.strip, re.split("[,;]", cell)))
-    return {names.resolve(name, row) for name in listed}
-
-
-def read_list(path: Path) -> list[str]:
-    return list(dict.fromkeys(map(read_filename, read_table(path, ["filename"]))))
+def read_list(path: Path, columns: Mapping[str, str] | None = None, faults: Faults | None = None) -> list[str]:
+    """File names, each once: a table's `filename` column, or else one name a line."""
+    lines = read_lines(path)
+    table = find_table(path, lines, ["filename"], named=columns)
+    filenames = []
+    with _gathering(faults) as gathered:
+        plain = (Row(path, number, {"filename": line.strip()}) for number, line in enumerate(lines, 1) if line.strip())
+        for row in table.rows(gathered) if table else plain:
+            with gathered.collecting():
+                filenames.append(read_filename(row))
+    return list(dict.fromkeys(filenames))
 
 
 def read_durations(path: Path) -> dict[str, float]:
     """Seconds by clip ID."""
     durations: dict[str, float] = {}
-    for row in read_table(path, ["filename", "duration"]):
-        seconds = row.number("duration")
-        if seconds <= 0:
-            raise row.error(f"the duration, {seconds:g} s, is not positive.")
-        if durations.setdefault(clip_id(read_filename(row)), seconds) != seconds:
-            raise row.error(f"{row.cells['filename']} already has another duration.")
+    with _gathering(None) as faults:
+        for row in open_table(path, ["filename", "duration"]).rows(faults):
+            with faults.collecting():
+                seconds = row.seconds("duration")
+                if seconds <= 0:
+                    raise row.error(f"the duration, {seconds:g} s, is not positive.")
+                if durations.setdefault(clip_id(read_filename(row)), seconds) != seconds:
+                    raise row.error(f"{row.cells['filename']} already has another duration.")
     return durations
 
 
 def ids_of(filenames: Iterable[str], origin: object) -> dict[str, str]:
     """File names by clip ID, which must tell them apart."""
     ids: dict[str, str] = {}
-    for name in filenames:
-        if ids.setdefault(clip_id(name), name) != name:
-            raise InputError(f"{origin}: {ids[clip_id(name)]} and {name} differ only in their suffix. Rename one.")
+    with _gathering(None) as faults:
+        for name in filenames:
+            other = ids.setdefault(clip_id(name), name)
+            if other != name:
+                faults.add(InputError(f"{origin}: {other} and {name} differ only in their suffix. Rename one."))
     return ids
 
 
-def merge_overlaps(events: Iterable[Event]) -> list[Event]:
-    """Join events of one class and one confidence that overlap or touch."""
-    merged: list[Event] = []
-    for event in sorted(events, key=lambda event: (event.label, event.confidence, event.onset)):
-        if merged and merged[-1][2:] == event[2:] and event.onset <= merged[-1].offset:
-            merged[-1] = merged[-1]._replace(offset=max(merged[-1].offset, event.offset))
-        else:
-            merged.append(event)
-    return sorted(merged)
-
-
 def write_strong(path: Path, events: Mapping[str, Iterable[Event]], *, soft: bool = False) -> None:
-    """With `soft`, confidences get a column if any is under 1."""
+    """Write DESED's strong format. With `soft`, confidences get a column if any is under 1."""
+    listed = {filename: list(in_file) for filename, in_file in events.items()}
+    has_confidences = soft and any(event.confidence != 1 for in_file in listed.values() for event in in_file)
+    columns = (*STRONG_COLUMNS, "confidence") if has_confidences else STRONG_COLUMNS
     rows: list[tuple[object, ...]] = []
-    for name, in_file in events.items():
-        timed = [(name, round(e.onset, 6), round(e.offset, 6), e.label, e.confidence) for e in in_file]
-        rows += timed or [(name, "", "", "", "")]
-    columns = (*STRONG_COLUMNS, "confidence") if soft and any(row[4] not in (1, "") for row in rows) else STRONG_COLUMNS
+    for filename, in_file in listed.items():
+        for onset, offset, label, confidence in in_file:
+            rows.append((filename, round(onset, TIME_DECIMALS), round(offset, TIME_DECIMALS), label, confidence))
+        if not in_file:
+            rows.append((filename, "", "", "", ""))
     write_table(path, columns, (row[: len(columns)] for row in rows))
 
 
-def write_weak(path: Path, tags: Mapping[str, Iterable[str]]) -> None:
-    write_table(path, ("filename", "event_labels"), [(name, ",".join(sorted(found))) for name, found in tags.items()])
+def write_timed(path: Path, labels: Mapping[str, TimedLabels]) -> None:
+    """Write what `read_timed` reads. Points become the unknown stretches around them."""
+    rows = {}
+    for filename, found in labels.items():
+        around_points = [around(point.onset) for point in found.points]
+        unknown = [Event(*stretch, Mark.UNKNOWN.value) for stretch in found.unknown + around_points]
+        annotated = [Event(*stretch, Mark.ANNOTATED.value) for stretch in found.annotated]
+        rows[filename] = sorted({*found.events, *unknown, *annotated})
+    write_strong(path, rows, soft=True)

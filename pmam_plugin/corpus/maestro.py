@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,21 +24,31 @@ ALIASES = {
     "cutlery and dishes": "Dishes",
 }
 ANNOTATED_CLASSES = frozenset({*CLASSES, *ALIASES.values(), "Dog"})  # the baseline counts dogs as absent
-TRAINING_SHARE, SPLIT_SEED = 0.9, 42  # the baseline's, so both hold out the same recordings
+# The baseline's, so that both hold out the same recordings.
+TRAINING_SHARE = 0.9
+SPLIT_SEED = 42
 
 
-def locate_chunk(clip: str) -> tuple[str, float, float]:
+class ChunkPlace(NamedTuple):
     """The recording that a chunk is cut from, and its onset and offset there in seconds."""
+
+    recording: str
+    onset: float
+    offset: float
+
+
+def locate_chunk(clip: str) -> ChunkPlace:
+    """What a chunk's clip ID says."""
     parts = re.fullmatch(r"(.+)-(\d+)-(\d+)", clip)
     if not parts:
         raise InputError(f"{clip}: a MAESTRO chunk is named RECORDING-ONSET-OFFSET, in hundredths of a second.")
-    return parts[1], int(parts[2]) / 100, int(parts[3]) / 100
+    return ChunkPlace(parts[1], int(parts[2]) / 100, int(parts[3]) / 100)
 
 
 def held_out_recordings(clips: Iterable[str]) -> set[str]:
     """A tenth of each scene's recordings. Chunks overlap, so a split by chunk would leak."""
     scenes: dict[str, list[str]] = {}
-    for recording in dict.fromkeys(locate_chunk(clip)[0] for clip in clips):
+    for recording in dict.fromkeys(locate_chunk(clip).recording for clip in clips):
         scenes.setdefault(recording.rpartition("_")[0], []).append(recording)
     random = np.random.RandomState(SPLIT_SEED)
     held_out: set[str] = set()

@@ -32,6 +32,7 @@ SPLIT_KINDS = {
     "eval": SplitKind("eval", "none", "submission", "eval"),
     "maestro_val": SplitKind(None, "strong", "validation", "maestro_real_train", is_maestro=True),
 }
+LEAST_HELD_OUT_FIRST: tuple[Role, ...] = ("training", "validation", "test")
 FURTHER_TEST = "test_"  # `test_public_folder` and `test_public_tsv` name the split `test_public`
 
 

@@ -1,43 +1,52 @@
 """Dividing recordings between training, validation and test, so that nothing leaks and every class is everywhere."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
+from pmam_plugin.corpus.roles import Role
 from pmam_plugin.errors import InputError
 
 
-def related(keys: Mapping[Path, Iterable[Hashable]]) -> list[list[Path]]:
-    """Groups of recordings that share a key, directly or through others."""
-    groups: dict[Hashable, set[Hashable]] = {}
-    for path, own in keys.items():
-        parts = sorted((groups.get(key, {key}) for key in (path, *own)), key=len)
-        largest = parts.pop()
-        for part in (part for part in parts if part is not largest):
-            largest |= part
-            groups |= dict.fromkeys(part, largest)
-        groups |= dict.fromkeys((path, *own), largest)
-    distinct = {id(group): group for group in groups.values()}.values()
-    return sorted(sorted(member for member in group if isinstance(member, Path)) for group in distinct)
+def related(paths: Iterable[Path], families: Iterable[Sequence[Path]]) -> list[list[Path]]:
+    """All the paths in sorted groups, where families that share a member are in one group."""
+    groups = DisjointSet(paths)
+    for first, *others in families:
+        for other in others:
+            groups.merge(first, other)
+    return sorted(sorted(group) for group in groups.subsets())
 
 
-def assign(classes: list[Set[str]], validation: float, test: float, seed: int) -> list[str]:
-    """For each group with those classes: train, validation or test. A class's first group always trains."""
+def check_shares(validation: float, test: float) -> None:
+    """Refuse shares that cannot be held out."""
     if not (validation >= 0 and test >= 0 and validation + test < 1):
         raise InputError("The shares for validation and test cannot be negative, and must leave something to train on.")
-    shares = {"train": 1 - validation - test, "validation": validation, "test": test}
+
+
+def assign(classes: Sequence[Set[str]], validation: float, test: float, seed: int) -> list[Role]:
+    """Give each group a role, those with the rarest classes first. A class's first group always trains.
+
+    Args:
+        classes: Those of each group.
+        validation: The share of each class's groups to hold out for validation.
+        test: Likewise.
+        seed: For the order among groups that are equally rare.
+    """
+    shares: dict[Role, float] = {"training": 1 - validation - test, "validation": validation, "test": test}
     labels = [found or {""} for found in classes]  # groups with no events are spread like a class
     totals = Counter(name for found in labels for name in found)
     rarest = [min(found, key=lambda name: (totals[name], name)) for found in labels]
-    held: dict[str, Counter[str]] = {part: Counter() for part, share in shares.items() if share}
-    parts = [""] * len(labels)
-    for group in sorted(np.random.default_rng(seed).permutation(len(labels)), key=lambda at: totals[rarest[at]]):
-        name = rarest[group]
-        if any(not held["train"][other] for other in labels[group]):
-            parts[group] = "train"
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    held: dict[Role, Counter[str]] = {role: Counter() for role, share in shares.items() if share}
+    roles: dict[int, Role] = {}
+    for group in sorted(shuffled, key=lambda group: totals[rarest[group]]):
+        if all(held["training"][name] for name in labels[group]):
+            fullness = {role: counts[rarest[group]] / shares[role] for role, counts in held.items()}
+            roles[group] = min(fullness, key=fullness.__getitem__)
         else:
-            parts[group] = min(held, key=lambda part: held[part][name] / shares[part])
-        held[parts[group]].update(labels[group])
-    return parts
+            roles[group] = "training"
+        held[roles[group]].update(labels[group])
+    return [roles[group] for group in range(len(labels))]

@@ -1,54 +1,60 @@
 """What a corpus holds, for people to read."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from tqdm import tqdm
-
-from pmam_plugin.audio.decoding import sound_digest
-from pmam_plugin.corpus.reading import SPARE_TAIL, Corpus, Recording, load_corpus
-from pmam_plugin.errors import some_of
+from pmam_plugin.corpus.checks import undecodable
+from pmam_plugin.corpus.contents import Corpus, Recording, Split
+from pmam_plugin.corpus.copies import find_copies
+from pmam_plugin.corpus.maestro_splits import with_maestro
+from pmam_plugin.corpus.reading import read_corpus
+from pmam_plugin.corpus.text_table import text_table
+from pmam_plugin.errors import Faults, some_of
 
 
 def describe(corpus: Corpus) -> str:
-    lines = [f"{'split':<13}{'clips':>7}{'hours':>8}{'events':>8}{'no events':>11}{'missing':>9}"]
+    """A table of the splits, the classes, and a line on whatever was left out or mended."""
+    rows: list[Sequence[object]] = [("split", "clips", "hours", "events", "no events", "missing")]
     notes = []
     for name, split in corpus.splits.items():
-        labels = [len(r.tags or r.events or ()) for r in split.recordings]
-        events, empty = ("-", "-") if split.source.labelling == "none" else (sum(labels), labels.count(0))
+        counts = [len(recording.labels) for recording in split.recordings]
+        labelled = ("-", "-") if split.source.labelling == "none" else (sum(counts), counts.count(0))
         hours = sum(recording.duration for recording in split.recordings) / 3600
-        lines.append(f"{name:<13}{len(labels):>7}{hours:>8.2f}{events:>8}{empty:>11}{len(split.missing):>9}")
-        if split.missing:
-            notes.append(f"{name}: left out, as their audio is missing: {some_of(split.missing)}")
-        if split.merged_events:
-            notes.append(f"{name}: {split.merged_events} events merged into overlapping ones of their class")
-        if long := sum(bool(r.tags) and r.duration > corpus.clip_seconds * (1 + SPARE_TAIL) for r in split.recordings):
-            notes.append(
-                f"{name}: {long} recordings are longer than a clip, and each of their clips gets all their tags"
-            )
-    classes = f"{len(corpus.classes)} classes: {', '.join(corpus.classes)}" if corpus.classes else "No labels"
-    return "\n".join([*lines, classes, *notes])
+        rows.append((name, len(counts), f"{hours:.2f}", *labelled, len(split.missing)))
+        notes += [f"{name}: {note}" for note in _notes(split)]
+    classes = f"{len(corpus.classes)} classes: {_listed(corpus.classes)}" if corpus.classes else "No labels"
+    return "\n".join([text_table(rows), classes, *notes])
+
+
+def _listed(classes: Sequence[str]) -> str:
+    return ("; " if any("," in name for name in classes) else ", ").join(classes)
+
+
+def _notes(split: Split) -> list[str]:
+    notes = []
+    if split.missing:
+        notes.append(f"left out, as their audio is missing: {some_of(split.missing)}")
+    if split.excluded:
+        notes.append(f"{len(split.excluded)} clips left out, as `exclude` lists them: {some_of(split.excluded)}")
+    if split.merged_events:
+        notes.append(f"{split.merged_events} events merged into overlapping ones of their class")
+    if cut_off := [recording.path.name for recording in split.recordings if recording.cut_off]:
+        notes.append(f"{len(cut_off)} files are cut off, and what survives is used: {some_of(cut_off)}")
+    if unjudged := sum(offset - onset for recording in split.recordings for onset, offset in recording.unjudged):
+        share = unjudged / sum(recording.duration for recording in split.recordings)
+        notes.append(f"{unjudged:.1f} s ({share:.1%}) are unknown or not annotated, and count in no loss and no score")
+    return notes
 
 
 def describe_classes(corpus: Corpus) -> str:
-    """Events, or for weak labels recordings, by class and split."""
-    counts = {
-        name: Counter(label for r in split.recordings for label in r.tags or [e.label for e in r.events or ()])
-        for name, split in corpus.splits.items()
-        if split.classes
-    }
-    width = max(map(len, ("class", *corpus.classes)))
-    rows: list[tuple[str, list[Any]]] = [
-        ("class", list(counts)),
-        *((name, [found[name] for found in counts.values()]) for name in corpus.classes),
-    ]
-    return "\n".join(f"{name:<{width}}" + "".join(f"{cell:>14}" for cell in cells) for name, cells in rows)
+    """A table of events, or for weak labels recordings, by class and split."""
+    counts = {name: found for name, split in corpus.splits.items() if (found := split.label_counts)}
+    rows = [(name, *(found[name] for found in counts.values())) for name in corpus.classes]
+    return text_table([("class", *counts), *rows])
 
 
 def describe_copies(copies: Mapping[str, Sequence[Recording]]) -> list[str]:
+    """A line for each split that has copies of held-out clips."""
     return [
         f"{name}: {len(found)} clips are shared with a held-out split, and a run leaves them out of {name}: "
         + some_of(recording.path.name for recording in found)
@@ -56,14 +62,17 @@ def describe_copies(copies: Mapping[str, Sequence[Recording]]) -> list[str]:
     ]
 
 
-def sound_digests(paths: Sequence[Path]) -> dict[Path, str]:
-    with ThreadPoolExecutor(4) as pool:
-        return dict(zip(paths, tqdm(pool.map(sound_digest, paths), "decoding", len(paths), leave=False), strict=True))
-
-
 def check_corpus(data_file: Path) -> str:
-    """Everything that a run checks about its data, with nothing written."""
-    corpus = load_corpus(data_file)
-    digests = sound_digests([recording.path for split in corpus.splits.values() for recording in split.recordings])
-    copies = describe_copies(corpus.copies(digests)) or ["No clip is shared between training, validation and test."]
-    return "\n".join([describe(corpus), *copies, *(["", describe_classes(corpus)] if corpus.classes else [])])
+    """Check everything that a run checks about its data, write nothing, and describe what was found."""
+    faults = Faults()
+    corpus = read_corpus(data_file, faults)
+    paths = [recording.path for split in corpus.splits.values() for recording in split.recordings]
+    for error in undecodable(paths, corpus.channel).values():
+        faults.add(error)
+    faults.raise_any()
+    corpus = with_maestro(corpus, is_whole=True)
+    copies = describe_copies(find_copies(corpus)) or ["No clip is shared between training, validation and test."]
+    lines = [describe(corpus), *copies]
+    if corpus.classes:
+        lines += ["", describe_classes(corpus)]
+    return "\n".join(lines)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from conftest import write_tone
 
+from pmam_plugin.audio.decoding import audio_header
 from pmam_plugin.corpus import download
 from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.errors import InputError
@@ -19,7 +20,20 @@ def write_labels(path, split):
     path.write_text("\n".join(["filename\tonset\toffset\tevent_label", *rows]))
 
 
+class AudioContainer:
+    def load(self, filename, **options):
+        self.seconds = audio_header(Path(filename)).duration
+
+    def detect_file_format(self):
+        pass
+
+    def save(self, filename):
+        write_tone(Path(filename), self.seconds)
+
+
 class StandIn:
+    AudioContainer = AudioContainer
+
     def __init__(self):
         self.download = self.utils = self
         self.requests, self.unavailable = [], set()
@@ -54,6 +68,7 @@ class StandIn:
 @pytest.fixture
 def desed(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "desed", StandIn())
+    monkeypatch.setattr(shutil, "which", lambda program: program)
     monkeypatch.chdir(tmp_path)
     return sys.modules["desed"]
 
@@ -84,3 +99,21 @@ def test_a_failed_download_leaves_nothing_that_passes_for_whole(desed, url):
     desed.requests, desed.unavailable = [], set()
     assert download.download_desed(Path("out")) == []
     assert desed.requests[0] == url
+
+
+def test_nothing_is_fetched_without_ffprobe(desed, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda program: program != "ffprobe")
+    with pytest.raises(InputError, match="needs ffprobe on the PATH"):
+        download.download_desed(Path("out"))
+    assert not desed.requests
+    assert not Path("out").exists()
+
+
+def test_nothing_is_fetched_if_desed_cannot_save_a_clip(desed, monkeypatch):
+    def load(self, **options):
+        raise TypeError("load() got an unexpected keyword argument 'res_type'")
+
+    monkeypatch.setattr(AudioContainer, "load", load)
+    with pytest.raises(InputError, match=r"cannot save a clip here.*res_type.*librosa<1"):
+        download.download_desed(Path("out"))
+    assert not desed.requests

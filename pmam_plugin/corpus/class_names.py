@@ -1,0 +1,109 @@
+"""From the words in label files to classes."""
+
+import enum
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+from pmam_plugin.audio.finding import folded
+from pmam_plugin.errors import Faults, InputError, suggestion
+
+MAX_CLASSES = 2000
+RESERVED_NAMES = {"onset", "offset", "macro_average", "micro_average"}  # score files and sed_scores_eval use them
+
+
+class Mark(enum.Enum):
+    """What a label means when it is not a class."""
+
+    UNKNOWN = "Unknown"
+    """A sound that nobody identified, so it could be of any class."""
+    ANNOTATED = "Annotated"
+    """A stretch that was gone through. If a recording has any, the rest of it was not."""
+    UNWANTED = enum.auto()
+    """A sound of a class that is not wanted, so it is background."""
+
+
+_MARKS = {folded(mark.value): mark for mark in (Mark.UNKNOWN, Mark.ANNOTATED)}
+
+
+class ClassNames:
+    """Gives each class one spelling, whatever its letter case. Once closed, it refuses new classes.
+
+    Args:
+        known: The only classes that labels may have. By default they are collected from the labels.
+        wanted: If given, the labels of all other classes are background.
+        merged: For each class that is made of several labels, those labels.
+    """
+
+    def __init__(
+        self,
+        known: Iterable[str] | None = None,
+        *,
+        wanted: Sequence[str] = (),
+        merged: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self.spellings = {folded(name): name for name in known or ()}
+        self.closed = known is not None
+        self._wanted = {folded(name): name for name in wanted}
+        self._merges = [(label, name) for name, labels in (merged or {}).items() for label in labels]
+        self._merged_into: dict[str, str] = {}
+        for label, name in self._merges:
+            if self._merged_into.setdefault(folded(label), name) != name:
+                raise InputError(
+                    f"'{label}' cannot be merged into both '{self._merged_into[folded(label)]}' and '{name}'."
+                )
+        self._meanings: dict[str, str | Mark] = {}
+
+    def close(self) -> None:
+        """Refuse new classes from now on."""
+        self.closed = True
+
+    def known_as(self, name: str) -> str | None:
+        """A class's spelling, if there is such a class."""
+        return self.spellings.get(folded(name))
+
+    def recognises(self, label: str) -> bool:
+        """Whether the label is a class, or was named as one that is wanted or to be merged."""
+        return label in self._meanings or any(
+            folded(label) in names for names in (self.spellings, self._wanted, self._merged_into)
+        )
+
+    def meaning(self, label: str, origin: object) -> str | Mark:
+        """The class that a label stands for, or what else it marks. `origin` is blamed for a bad one."""
+        if label not in self._meanings:
+            name = self._merged_into.get(folded(label), label)
+            if folded(name) in _MARKS and self.known_as(name) is None:
+                self._meanings[label] = _MARKS[folded(name)]
+            elif self._wanted and folded(name) not in self._wanted:
+                self._meanings[label] = Mark.UNWANTED
+            else:
+                self._meanings[label] = self.resolve(name, origin)
+        return self._meanings[label]
+
+    def resolve(self, name: str, origin: object) -> str:
+        """A class's one spelling. A new class is checked and added."""
+        name = " ".join(unicodedata.normalize("NFC", name).split())
+        if any(unicodedata.category(letter) == "Cc" for letter in name):
+            raise InputError(f"{origin}: the class {name!r} holds a control character.")
+        if folded(name) in RESERVED_NAMES:
+            raise InputError(f"{origin}: a class cannot be called '{name}'.")
+        if "\\" in name:
+            raise InputError(f"{origin}: the class '{name}' has a backslash, which sed_scores_eval cannot take.")
+        if self.closed and self.known_as(name) is None:
+            raise InputError(f"{origin}: unknown class '{name}'. {suggestion(name, self.spellings.values())}")
+        if len(self.spellings) >= MAX_CLASSES and self.known_as(name) is None:
+            raise InputError(f"{origin}: '{name}' is one class more than the limit of {MAX_CLASSES}.")
+        return self.spellings.setdefault(folded(name), name)
+
+    def check_choices(self, origin: object) -> None:
+        """After all labels are read: refuse a wanted or merged name that none of them has, as it may be mistyped."""
+        labels = {folded(label): label for label in self._meanings}
+        classes = {self._merged_into.get(key, label) for key, label in labels.items() if key not in _MARKS}
+        faults = Faults()
+        for label, name in self._merges:
+            if folded(label) not in labels:
+                hint = suggestion(label, labels.values())
+                faults.add(InputError(f"{origin}: there is no label '{label}' to merge into '{name}'. {hint}"))
+        for name in self._wanted.values():
+            if self.known_as(name) is None:
+                faults.add(InputError(f"{origin}: no label has the wanted class '{name}'. {suggestion(name, classes)}"))
+        faults.raise_any()

@@ -1,0 +1,97 @@
+"""Events, and the timed labels of one recording."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+Stretch = tuple[float, float]
+"""An onset and an offset, in seconds."""
+
+POINT_REACH = 0.25  # seconds on either side of an event of no length that may or may not belong to it
+SHORTEST_STRETCH = 0.001  # seconds; a shorter one comes from rounding
+
+
+class Event(NamedTuple):
+    """A sound of the class `label`, from `onset` to `offset` in seconds, with a `confidence` from 0 to 1."""
+
+    onset: float
+    offset: float
+    label: str
+    confidence: float = 1.0
+
+
+def merge_overlaps(events: Iterable[Event]) -> list[Event]:
+    """Join events of one class and one confidence that overlap or touch."""
+    merged: list[Event] = []
+    for event in sorted(events, key=lambda event: (event.label, event.confidence, event.onset)):
+        last = merged[-1] if merged else None
+        if last and (last.label, last.confidence) == (event.label, event.confidence) and event.onset <= last.offset:
+            merged[-1] = last._replace(offset=max(last.offset, event.offset))
+        else:
+            merged.append(event)
+    return sorted(merged)
+
+
+def around(time: float) -> Stretch:
+    """Where a sound may be that was marked only by a point."""
+    return max(time - POINT_REACH, 0.0), time + POINT_REACH
+
+
+def _gaps(stretches: Iterable[Stretch], duration: float) -> list[Stretch]:
+    """What the stretches leave uncovered between 0 and `duration`, in order."""
+    gaps = []
+    covered = 0.0
+    for onset, offset in [*sorted(stretches), (duration, duration)]:
+        if min(onset, duration) - covered >= SHORTEST_STRETCH:
+            gaps.append((covered, min(onset, duration)))
+        covered = max(covered, offset)
+    return gaps
+
+
+@dataclass
+class TimedLabels:
+    """All that timed labels say about one recording."""
+
+    events: list[Event] = field(default_factory=list)
+    unknown: list[Stretch] = field(default_factory=list)
+    """Sounds that could be of any class."""
+    annotated: list[Stretch] = field(default_factory=list)
+    """The stretches that were gone through. With none, all of the recording was."""
+    points: list[Event] = field(default_factory=list)
+    """Events of no length: the sound is there, but nobody said from when to when."""
+
+    def extend(self, other: "TimedLabels") -> None:
+        """Add what another file says about the same recording."""
+        self.events += other.events
+        self.unknown += other.unknown
+        self.annotated += other.annotated
+        self.points += other.points
+
+    def shifted(self, seconds: float) -> "TimedLabels":
+        """The same labels that much later. What would come before the start is dropped."""
+        return self._moved(lambda time: max(time + seconds, 0.0))
+
+    def ending_by(self, duration: float) -> "TimedLabels":
+        """The same labels, cut short at `duration`. If one even begins after it, all are left for the checks to see."""
+        onsets = [event.onset for event in self.events] + [onset for onset, _ in self.unknown + self.annotated]
+        if max(onsets, default=0) >= duration:
+            return self
+        return self._moved(lambda time: min(time, duration))
+
+    def _moved(self, move: Callable[[float], float]) -> "TimedLabels":
+        def moved(stretches: list[Stretch]) -> list[Stretch]:
+            return [(move(onset), move(offset)) for onset, offset in stretches if move(onset) < move(offset)]
+
+        events = [event._replace(onset=move(event.onset), offset=move(event.offset)) for event in self.events]
+        events = [event for event in events if event.onset < event.offset]
+        return TimedLabels(events, moved(self.unknown), moved(self.annotated), self.points)
+
+    def unjudged(self, duration: float) -> tuple[Stretch, ...]:
+        """Sorted, disjoint stretches in which a class without an event is not known to be absent."""
+        doubtful = self.unknown + [around(point.onset) for point in self.points]
+        if self.annotated:
+            doubtful += _gaps(self.annotated, duration)
+        if not doubtful:
+            return ()
+        judged = _gaps(doubtful, duration)
+        return tuple(_gaps(judged, duration))
