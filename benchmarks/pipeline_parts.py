@@ -19,15 +19,15 @@ from pmam_plugin.corpus.labels import Event
 from pmam_plugin.demo import make_corpus
 from pmam_plugin.evaluation.library import sed_scores_eval
 from pmam_plugin.evaluation.metrics import psds
-from pmam_plugin.evaluation.postprocess import Filter, postprocess
+from pmam_plugin.evaluation.postprocess import Filter, Postprocessing, postprocess
 from pmam_plugin.evaluation.psds import PSDS1, PSDS2
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
-from pmam_plugin.evaluation.tuning import tune_filters, tune_thresholds
+from pmam_plugin.evaluation.selection import Criterion
+from pmam_plugin.evaluation.tuning import candidate_filters, tune_filters, tune_thresholds
 from pmam_plugin.hardware import choose_device, reuse_freed_memory
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.prediction import Detector, Scorer
-from pmam_plugin.prediction.streams import Postprocessing
 from pmam_plugin.prototypes.clustering import GaussianMixture
 from pmam_plugin.training.augment import Augmenter
 
@@ -98,11 +98,16 @@ def _scored_clips(clips: int, frames: int) -> tuple[dict[str, Scores], Reference
 
 def postprocessing(_: Path) -> Figures:
     """cSEBB on 1,168 clips and its tuning on 200, at PMAM's 1,000 frames a clip and the baseline's 156."""
-    figures, filters = {}, dict.fromkeys(CLASSES, Filter.checked("sebb"))
+    figures = {}
+    filters = dict.fromkeys(CLASSES, Filter.checked("sebb"))
+    candidates = dict.fromkeys(CLASSES, candidate_filters("sebb"))
+    published = Criterion(psds1_alone=True)
     for frames, suffix in ((1000, ""), (156, "_156_frames")):
         (many, _), (few, reference) = _scored_clips(1168, frames), _scored_clips(200, frames)
         figures[f"sebb{suffix}"] = fastest(lambda many=many: postprocess(many, filters))
-        figures[f"sebb_tuning{suffix}"] = fastest(lambda few=few, r=reference: tune_filters("sebb", few, r, CLASSES), 1)
+        figures[f"sebb_tuning{suffix}"] = fastest(
+            lambda few=few, r=reference: tune_filters(candidates, few, r, published), 1
+        )
         figures[f"threshold_tuning{suffix}"] = fastest(
             lambda few=few, r=reference: tune_thresholds(few, r), 1, warm=False
         )

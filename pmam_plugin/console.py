@@ -3,15 +3,15 @@
 import io
 import logging
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
 
+from pmam_plugin.corpus.text_table import text_table
 from pmam_plugin.errors import PmamError
-
-HEADLINES = ("psds1", "psds2", "collar_f1", "intersection_f1", "segment_f1", "mpauc")
+from pmam_plugin.report import tables
 
 
 class _AboveBars(logging.Handler):
@@ -40,27 +40,14 @@ def reporting() -> Iterator[None]:
         logger.propagate = True
 
 
-def text_table(rows: Sequence[Sequence[str]]) -> str:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        name.ljust(first) + "".join(cell.rjust(width + 3) for cell, width in zip(cells, widths, strict=True))
-        for name, *cells in rows
-    )
-
-
-def metrics_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
-    columns = [name for name in HEADLINES if any(name in metrics for metrics in rows.values())]
-    lines = [["", *columns, "clips"]]
-    for label, metrics in rows.items():
-        cells = (f"{metrics[name]:.4f}" if name in metrics else "-" for name in columns)
-        lines.append([label, *cells, "{scored} of {listed}".format_map(metrics["coverage"])])
-    return text_table(lines)
-
-
 def show_results(results: Mapping[str, Any], folder: object) -> None:
-    rows = {
-        f"{split}, {method}": metrics
-        for split in ("test", "maestro_test")
-        for method, metrics in results.get(split, {}).items()
-    }
-    logging.getLogger("pmam_plugin").info("%sResults are in %s", f"\n{metrics_table(rows)}\n\n" if rows else "", folder)
+    """Log a run's test scores, its table by class and the verdicts."""
+    parts = []
+    if by_test := tables.metrics_by_test(results):
+        parts.append(text_table(tables.metrics_table(by_test)))
+    if assessment := results.get("assessment"):
+        title = f"By class, after {assessment['method']} and at the thresholds that `pmam predict` uses:"
+        parts.append(f"{title}\n{text_table(tables.class_table(assessment))}")
+    if remarks := tables.remarks(results):
+        parts.append("\n".join(remarks))
+    logging.getLogger("pmam_plugin").info("%sResults are in %s", "".join(f"\n{part}\n" for part in parts), folder)

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from pmam_plugin.console import metrics_table, text_table
+from pmam_plugin.corpus.text_table import text_table
 from pmam_plugin.errors import InputError
+from pmam_plugin.report.tables import metrics_table
 
 
 def predict(
@@ -63,7 +64,7 @@ def evaluate(
         metrics = evaluate_events(events, reference, durations)
     else:
         raise InputError("Give either --scores or --events.")
-    print(json.dumps(metrics, indent=2) if as_json else metrics_table({"": metrics}))
+    print(json.dumps(metrics, indent=2) if as_json else text_table(metrics_table({"": metrics})))
 
 
 def postprocess(

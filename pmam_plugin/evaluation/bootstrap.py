@@ -1,17 +1,56 @@
-"""PSDS1 on resampled clips. Systems that share the resamples can be compared pair by pair."""
+"""PSDS1 and event mAP on resampled clips. Systems that share the resamples can be compared pair by pair."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import csr_array
 
-from pmam_plugin.evaluation.metrics import timeline_of
-from pmam_plugin.evaluation.psds import MAX_FALSE_POSITIVES_AN_HOUR, PSDS1, Counts, usable_levels
+from pmam_plugin.evaluation.counting import Counts, Steps
+from pmam_plugin.evaluation.precision_recall import HALF_OVERLAP, precision_area
+from pmam_plugin.evaluation.psds import MAX_FALSE_POSITIVES_AN_HOUR, PSDS1
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
+from pmam_plugin.evaluation.timeline import Timeline
 
 RESAMPLES = 1000
-AT_A_TIME = 100  # resamples, which bounds the temporaries
+COUNTS_AT_A_TIME = 1 << 20  # levels times resamples, which bounds the temporaries
+
+
+class Resampled(NamedTuple):
+    """One value of each metric for each resample."""
+
+    psds1: np.ndarray
+    event_map: np.ndarray
+
+
+class _Totals(NamedTuple):
+    """One class's counts `[rows,levels]` in some of the resamples."""
+
+    rows: np.ndarray
+    hits: np.ndarray
+    false_alarms: np.ndarray
+
+
+class _Moments:
+    """The mean and spread over classes by Welford's method, so that only one class is held at a time."""
+
+    def __init__(self, resamples: int, width: int) -> None:
+        self.classes = np.zeros((resamples, 1))
+        self.mean = np.zeros((resamples, width))
+        self._squares = np.zeros((resamples, width))
+
+    def add(self, totals: np.ndarray, events: np.ndarray) -> None:
+        """Take a class's `totals[resamples,width]` per event. It is left out of resamples that lack its events."""
+        drawn = events[:, None] > 0
+        values = totals / events[:, None].clip(1)
+        self.classes += drawn
+        deviation = (values - self.mean) * drawn
+        self.mean += deviation / self.classes.clip(1)
+        self._squares += deviation * (values - self.mean)
+
+    def standard_deviation(self) -> np.ndarray:
+        return np.sqrt(self._squares.clip(0) / self.classes.clip(1))
 
 
 def draw_resamples(clips: int, count: int = RESAMPLES) -> np.ndarray:
@@ -19,45 +58,65 @@ def draw_resamples(clips: int, count: int = RESAMPLES) -> np.ndarray:
     return np.random.default_rng(0).multinomial(clips, np.full(clips, 1 / clips), count)
 
 
-def resampled_psds1(scores: Mapping[str, Scores], reference: Reference, draws: np.ndarray) -> np.ndarray:
-    """One value for each row of `draws`, whose columns follow the reference's clips."""
-    timeline = timeline_of(scores, reference)
-    allowed = draws @ [reference.durations[clip] for clip in timeline.clips] / 3600 * MAX_FALSE_POSITIVES_AN_HOUR
+def resampled_metrics(scores: Mapping[str, Scores], reference: Reference, draws: np.ndarray) -> Resampled:
+    """One value for each row of `draws[resamples,clips]`, whose columns follow the reference's clips."""
+    timeline = Timeline.of(reference, scores)
+    seconds = draws @ [reference.judged_seconds(clip) for clip in timeline.clips]
+    allowed = seconds.clip(1e-6) / 3600 * MAX_FALSE_POSITIVES_AN_HOUR
     most = int(allowed.max())
-    recalls = []
-    for name in reference.classes:
-        counts = timeline.count(
-            name, {clip: scores[clip].track(name) for clip in timeline.clips}, PSDS1, _with_margin(most)
-        )
-        events = draws @ [sum(event.label == name for event in reference.events[clip]) for clip in timeline.clips]
-        hits = _best_hits(counts, draws, most)
-        recalls.append(hits / np.where(events > 0, events, np.nan)[:, None])  # a class that was not drawn is left out
-    with np.errstate(invalid="ignore"):
-        by_class = np.ma.masked_invalid(recalls)
-    effective = (by_class.mean(0) - PSDS1.alpha_st * by_class.std(0)).filled(0).clip(0)
+    recalls = _Moments(len(draws), most + 1)
+    precisions = _Moments(len(draws), 1)
+    for name, truth in timeline.truth.items():
+        found = timeline.detections(name, timeline.tracks(name, scores))
+        events = draws @ np.bincount(timeline.clip_at(truth.onsets), minlength=len(timeline.clips))
+        recalls.add(_best_hits(timeline, timeline.count(name, found, PSDS1.tolerance), draws, most), events)
+        precisions.add(_precision_areas(timeline, timeline.count(name, found, HALF_OVERLAP), draws)[:, None], events)
+    effective = (recalls.mean - PSDS1.alpha_st * recalls.standard_deviation()).clip(0)
     widths = (allowed[:, None] - np.arange(most + 1)).clip(0, 1)
-    return (effective * widths).sum(1) / allowed
+    return Resampled((effective * widths).sum(1) / allowed, precisions.mean[:, 0])
 
 
-def _with_margin(most: int) -> int:
-    """No resample makes a threshold usable that has several times too many false alarms on the clips as they are."""
-    return 4 * most + 50
-
-
-def _best_hits(counts: Counts, draws: np.ndarray, most: int) -> np.ndarray:
-    """`[resamples,most+1]`: the most hits that any threshold gives with at most that many false alarms."""
-    best = np.zeros((len(draws), most + 2))  # the last column takes thresholds with too many
-    order, usable = usable_levels(counts.levels, counts.false_alarms, _with_margin(most))
-    clips, hits, alarms = (column[order] for column in counts[1:4])
-    threshold = np.searchsorted(usable, np.arange(len(order)))
-    changes = [
-        coo_array((c, (threshold, clips)), (len(usable) + 1, draws.shape[1])).tocsr()[:-1] for c in (hits, alarms)
-    ]
-    # Most thresholds only widen a detection, which changes no count.
-    telling = np.flatnonzero(sum(abs(change).sum(1) for change in changes))
-    changes = [change[telling] for change in changes]
-    for start in range(0, len(draws), AT_A_TIME):
-        rows = np.arange(start, min(start + AT_A_TIME, len(draws)))
-        found, wrong = ((change @ draws[rows].T).cumsum(0) for change in changes)
-        np.maximum.at(best.ravel(), (rows * (most + 2) + wrong.clip(max=most + 1)).ravel(), found.ravel().astype(float))
+def _best_hits(timeline: Timeline, counts: Counts, draws: np.ndarray, most: int) -> np.ndarray:
+    """`[resamples,most+1]`: the most hits that any level gives with at most that many false alarms."""
+    curve = counts.curve()
+    # No resample can use a level that has several times too many false alarms on the clips as they are.
+    levels = curve.levels[(curve.false_alarms <= 4 * most + 50) & (curve.hits > 0)]
+    best = np.zeros((len(draws), most + 2), int)  # the last column takes the levels with too many
+    for totals in _totals(timeline, counts, levels, draws):
+        places = totals.rows[:, None] * (most + 2) + totals.false_alarms.clip(max=most + 1)
+        np.maximum.at(best.ravel(), places.ravel(), totals.hits.ravel())
     return np.maximum.accumulate(best[:, :-1], 1)
+
+
+def _precision_areas(timeline: Timeline, counts: Counts, draws: np.ndarray) -> np.ndarray:
+    """Between two changes in the hits, only the level with the fewest false alarms on the real clips is tried."""
+    curve = counts.curve()
+    stretches = np.cumsum(np.isin(curve.levels, counts.hits().levels))
+    order = np.lexsort((curve.false_alarms, stretches))
+    levels = curve.levels[order[np.diff(stretches[order], prepend=-1) > 0]]
+    return np.array(
+        [
+            precision_area(hits, false_alarms)
+            for totals in _totals(timeline, counts, levels, draws)
+            for hits, false_alarms in zip(totals.hits, totals.false_alarms, strict=True)
+        ]
+    )
+
+
+def _totals(timeline: Timeline, counts: Counts, levels: np.ndarray, draws: np.ndarray) -> Iterator[_Totals]:
+    hits = _changes_by_clip(timeline, counts.hits(), levels)
+    false_alarms = _changes_by_clip(timeline, counts.wrong.steps(), levels)
+    # Most levels only widen a detection, which changes no count.
+    telling = np.flatnonzero((abs(hits) + abs(false_alarms)).sum(1))
+    hits = hits[telling]
+    false_alarms = false_alarms[telling]
+    size = max(COUNTS_AT_A_TIME // max(len(telling), 1), 1)
+    for first in range(0, len(draws), size):
+        rows = np.arange(first, min(first + size, len(draws)))
+        yield _Totals(rows, (hits @ draws[rows].T).cumsum(0).T, (false_alarms @ draws[rows].T).cumsum(0).T)
+
+
+def _changes_by_clip(timeline: Timeline, steps: Steps, levels: np.ndarray) -> csr_array:
+    """`[levels,clips]`: how the count changes from each of the falling levels' predecessor to it."""
+    places = (np.searchsorted(-levels, -steps.levels), timeline.clip_at(steps.times))
+    return csr_array((steps.changes, places), (len(levels) + 1, len(timeline.clips)))[:-1]

@@ -25,13 +25,10 @@ def stock_metrics(
     """`scores` holds the post-processed clips of both test sets, and `model` goes into the names."""
     # The stock stage never hears the clips without events, but psds_eval counts their hours.
     heard = desed.without_empty_clips()
-    exact, classes = score_metrics(scores, heard), tuple(desed.classes)
-    coarse = {
-        clip: _at_operating_points(scores[clip])
-        if found
-        else Scores(np.array([0, 1]), np.full((1, len(classes)), -np.inf), classes)
-        for clip, found in desed.events.items()
-    }
+    exact = score_metrics(scores, heard)
+    classes = tuple(desed.classes)
+    unheard = Scores(np.array([0, 1]), np.full((1, len(classes)), -np.inf), classes)
+    coarse = {clip: _at_operating_points(scores[clip]) if found else unheard for clip, found in desed.events.items()}
     events = event_metrics({clip: scores[clip].events(0.5) for clip in heard.events}, desed)
     # psds_eval leaves a class that has no hit out of its average.
     detected = [figures["intersection_f1"] for figures in events["per_class"].values() if figures["intersection_f1"]]

@@ -7,13 +7,10 @@ import numpy as np
 
 from pmam_plugin.corpus import maestro
 from pmam_plugin.corpus.labels import Event, merge_overlaps
-from pmam_plugin.evaluation.library import sed_scores_eval
-from pmam_plugin.evaluation.metrics import Metrics
+from pmam_plugin.evaluation.metrics import Metrics, segment_metrics
 from pmam_plugin.evaluation.postprocess import segments
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
-
-MAX_FALSE_POSITIVE_RATE = 0.1
 
 
 def join_chunks(scores: Mapping[str, Scores], durations: Mapping[str, float]) -> dict[str, Scores]:
@@ -23,15 +20,15 @@ def join_chunks(scores: Mapping[str, Scores], durations: Mapping[str, float]) ->
     classes = next(iter(scores.values())).classes
     for clip, chunk in scores.items():
         recording, onset, offset = maestro.locate_chunk(clip)
-        means = np.stack(
-            [t.values for t in segments(chunk.boundaries, np.stack([chunk.track(c).values for c in classes]))], 1
-        )
+        rows = np.stack([chunk.track(name).values for name in classes])
+        means = np.stack([track.values for track in segments(chunk.boundaries, rows)], 1)
         chunks.setdefault(recording, []).append((int(onset), means[: math.ceil(offset - onset)]))
         ends[recording] = max(ends.get(recording, 0), offset)
     joined = {}
     for recording, parts in chunks.items():
         duration = durations.get(recording, ends[recording])
-        sums, counts = np.zeros((math.ceil(duration), len(classes))), np.zeros((math.ceil(duration), 1))
+        sums = np.zeros((math.ceil(duration), len(classes)))
+        counts = np.zeros((len(sums), 1))
         for first, means in parts:
             held = sums[first : first + len(means)]
             held += means[: len(held)]
@@ -50,16 +47,4 @@ def long_form_metrics(scores: Mapping[str, Scores], chunks: Reference) -> Metric
         events[recording] += [Event(int(start) + e.onset, int(start) + e.offset, e.label) for e in scored]
     durations = {recording: float(whole.boundaries[-1]) for recording, whole in joined.items()}
     reference = Reference({name: merge_overlaps(found) for name, found in events.items()}, durations, len(events))
-    if not reference.classes:
-        return {"coverage": chunks.coverage()}
-
-    by_segment = sed_scores_eval.segment_based
-    inputs = ({name: whole.table(reference.classes) for name, whole in joined.items()}, reference.triples(), durations)
-    partial = by_segment.auroc(*inputs, segment_length=1, max_fpr=MAX_FALSE_POSITIVE_RATE)[0]
-    return {
-        "mpauc": float(partial["mean"]),
-        "mauc": float(by_segment.auroc(*inputs, segment_length=1)[0]["mean"]),
-        "segment_f1_best": float(by_segment.best_fscore(*inputs, segment_length=1)[0]["macro_average"]),
-        "coverage": chunks.coverage(),
-        "per_class": {name: {"pauc": float(partial[name])} for name in reference.classes},
-    }
+    return (segment_metrics(joined, reference) if reference.classes else {}) | {"coverage": chunks.coverage()}

@@ -1,114 +1,166 @@
-"""The challenge's metrics for frame scores and for event lists."""
+"""The metrics of frame scores and of event lists."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pmam_plugin.corpus.labels import Event, merge_overlaps
-from pmam_plugin.evaluation.library import sed_scores_eval
-from pmam_plugin.evaluation.psds import PSDS1, PSDS2, Psds, Scenario, Timeline
+from pmam_plugin.evaluation.collars import COLLAR, OFFSET_COLLAR_SHARE, collar_tally
+from pmam_plugin.evaluation.counting import Counts, Detections
+from pmam_plugin.evaluation.precision_recall import HALF_OVERLAP, Tally, average_precision
+from pmam_plugin.evaluation.psds import PSDS1, PSDS2, Psds, Roc, Scenario, class_roc, combine, most_false_alarms
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
+from pmam_plugin.evaluation.segments import MAX_FALSE_POSITIVE_RATE, SEGMENT_LENGTH, Segments
+from pmam_plugin.evaluation.spans import Spans
+from pmam_plugin.evaluation.timeline import Timeline
 
-COLLARS = {"onset_collar": 0.2, "offset_collar": 0.2, "offset_collar_rate": 0.2}
-INTERSECTION = {"dtc_threshold": 0.5, "gtc_threshold": 0.5}
-SEGMENT_LENGTH = 1.0
+THRESHOLD = 0.5  # of the challenge's F1 scores
+SCENARIOS = {"psds1": PSDS1, "psds2": PSDS2}
 Metrics = dict[str, Any]
 
 
-def timeline_of(scores: Mapping[str, Scores], reference: Reference) -> Timeline:
-    return Timeline(reference, {clip: scores[clip].boundaries[-1] for clip in reference.events})
-
-
 def psds(scores: Mapping[str, Scores], reference: Reference, scenario: Scenario = PSDS1) -> Psds:
-    timeline = timeline_of(scores, reference)
-    counts = {
-        name: timeline.count(name, {clip: scores[clip].track(name) for clip in reference.events}, scenario)
-        for name in reference.classes
-    }
-    return timeline.psds(counts, scenario)
+    """The polyphonic sound detection score of `scores`, which are by clip."""
+    timeline = Timeline.of(reference, scores)
+    rocs = {}
+    for name in timeline.truth:
+        found = timeline.detections(name, timeline.tracks(name, scores), most_false_alarms(timeline))
+        rocs[name] = class_roc(timeline, name, found, scenario)
+    return combine(rocs, scenario)
+
+
+def event_map(scores: Mapping[str, Scores], reference: Reference) -> float:
+    """The mean over the classes of the area under the precision-recall curve of events, at DTC and GTC 0.5."""
+    timeline = Timeline.of(reference, scores)
+    areas = []
+    for name in timeline.truth:
+        found = timeline.detections(name, timeline.tracks(name, scores))
+        areas.append(average_precision(timeline.count(name, found, HALF_OVERLAP)))
+    return float(np.mean(areas))
 
 
 def score_metrics(
     scores: Mapping[str, Scores], reference: Reference, tuned_thresholds: Mapping[str, float] | None = None
 ) -> Metrics:
-    """Over the classes that occur in the reference: the others have no recall. F1 scores are at threshold 0.5."""
-    metrics: Metrics = {"per_class": {name: {} for name in reference.classes}}
-    for name, scenario in (("psds1", PSDS1), ("psds2", PSDS2)):
-        result = psds(scores, reference, scenario)
-        _record(metrics, name, {"macro_average": result.value, **result.by_class})
-        metrics[f"{name}_dcase"] = psds(scores, reference.without_empty_clips(), scenario).value
+    """Every metric of frame scores, over the classes that occur in the reference: the others have no recall.
 
-    truth = reference.triples()
-    durations = {clip: reference.durations[clip] for clip in truth}
-    decisions = _decisions({clip: scores[clip].events(0.5) for clip in truth}, reference)
-    _record(metrics, "collar_f1", sed_scores_eval.collar_based.fscore(decisions, truth, 0.5, **COLLARS)[0])
-    _record(metrics, "intersection_f1", _intersection_f1(decisions, reference))
-    by_segment = sed_scores_eval.segment_based.fscore(decisions, truth, durations, 0.5, segment_length=SEGMENT_LENGTH)
-    _record(metrics, "segment_f1", by_segment[0])
-    if tuned_thresholds:
-        decisions = _decisions({clip: scores[clip].events(tuned_thresholds) for clip in truth}, reference)
-        _record(metrics, "collar_f1_tuned", sed_scores_eval.collar_based.fscore(decisions, truth, 0.5, **COLLARS)[0])
-    unscored = sorted(set(scores[next(iter(truth))].classes) - set(reference.classes))
-    return _finish(metrics, reference, unscored)
+    Args:
+        scores: by clip.
+        reference: the truth.
+        tuned_thresholds: by class, for `collar_f1_tuned`. The other F1 scores are at 0.5.
+    """
+    timeline = Timeline.of(reference, scores)
+    per_class: Metrics = {}
+    rocs: dict[str, dict[str, Roc]] = defaultdict(dict)
+    tallies: dict[str, dict[str, Tally]] = defaultdict(dict)
+    for name in timeline.truth:
+        joined = timeline.joined(name, timeline.tracks(name, scores))
+        found = Detections.in_track(joined)
+        counts = timeline.count(name, found, HALF_OVERLAP)
+        per_class[name] = {"ap": average_precision(counts)}
+        for metric, scenario in SCENARIOS.items():
+            rocs[metric][name] = class_roc(timeline, name, found, scenario)
+            per_class[name][metric] = rocs[metric][name].area()
+        tallies["collar_f1"][name] = collar_tally(timeline, name, found.above(THRESHOLD).spans)
+        tallies["intersection_f1"][name] = Tally.at(counts, THRESHOLD)
+        tallies["segment_f1"][name] = Segments.of(timeline, name, joined).tally(THRESHOLD)
+        if tuned_thresholds:
+            tallies["collar_f1_tuned"][name] = collar_tally(timeline, name, found.above(tuned_thresholds[name]).spans)
+
+    metrics: Metrics = {"event_map": float(np.mean([figures["ap"] for figures in per_class.values()]))}
+    with_events = reference.without_empty_clips()
+    for metric, scenario in SCENARIOS.items():
+        metrics[metric] = combine(rocs[metric], scenario).value
+        all_have_events = len(with_events.events) == len(reference.events)
+        metrics[f"{metric}_dcase"] = metrics[metric] if all_have_events else psds(scores, with_events, scenario).value
+    unscored = set(scores[timeline.clips[0]].classes) - timeline.truth.keys()
+    return metrics | _with_f1_scores(tallies, per_class, reference, unscored)
+
+
+def segment_metrics(scores: Mapping[str, Scores], reference: Reference) -> Metrics:
+    """The areas under the ROC of one-second segments. A class that is in every segment has none, and is left out."""
+    timeline = Timeline.of(reference, scores)
+    per_class = {}
+    for name in timeline.truth:
+        segments = Segments.of(timeline, name, timeline.joined(name, timeline.tracks(name, scores)))
+        if (area := segments.auc()) is not None:
+            per_class[name] = {"pauc": segments.auc(MAX_FALSE_POSITIVE_RATE), "auc": area, "f1": segments.best_f1()}
+    if not per_class:
+        return {}
+    means = {
+        metric: float(np.mean([figures[figure] for figures in per_class.values()]))
+        for metric, figure in (("mpauc", "pauc"), ("mauc", "auc"), ("segment_f1_best", "f1"))
+    }
+    return means | {"per_class": {name: {"pauc": figures["pauc"]} for name, figures in per_class.items()}}
 
 
 def event_metrics(detections: Mapping[str, Sequence[Event]], reference: Reference) -> Metrics:
-    """Collar and segment F1 by sed_eval. A clip that `detections` lacks is one where nothing was detected."""
+    """The F1 scores of events, by clip. A clip that `detections` lacks is one where nothing was detected.
+
+    sed_eval gives collar and segment F1, as the challenge has it do for event lists.
+    """
     with warnings.catch_warnings(action="ignore"):
         from sed_eval.sound_event import EventBasedMetrics, SegmentBasedMetrics
 
-    classes = reference.classes
-    collar = EventBasedMetrics(
-        classes, t_collar=COLLARS["onset_collar"], percentage_of_length=COLLARS["offset_collar_rate"]
+    timeline = Timeline(
+        reference, {clip: max(e.offset for e in events) for clip, events in detections.items() if events}
     )
-    segment = SegmentBasedMetrics(classes, time_resolution=SEGMENT_LENGTH)
-
-    def rows(events: Sequence[Event]) -> list[dict[str, object]]:
-        return [{"onset": e.onset, "offset": e.offset, "event_label": e.label} for e in events if e.label in classes]
-
-    metrics: Metrics = {"per_class": {name: {} for name in classes}}
-    for name, scorer in (("collar_f1", collar), ("segment_f1", segment)):
-        for clip, truth in reference.events.items():
-            scorer.evaluate(rows(truth), rows(detections.get(clip, ())))
-        # sed_eval gives NaN for a class that was never detected, and leaves it out of its own average.
-        by_class = {c: np.nan_to_num(scorer.class_wise_f_measure(c)["f_measure"]) for c in classes}
-        micro = np.nan_to_num(scorer.overall_f_measure()["f_measure"])
-        _record(metrics, name, {**by_class, "macro_average": np.mean([*by_class.values()]), "micro_average": micro})
-    _record(metrics, "intersection_f1", _intersection_f1(_decisions(detections, reference), reference))
-    unscored = sorted({event.label for events in detections.values() for event in events} - set(classes))
-    return _finish(metrics, reference, unscored)
-
-
-def _intersection_f1(decisions: Mapping[str, pd.DataFrame], reference: Reference) -> dict[str, float]:
-    return sed_scores_eval.intersection_based.fscore(decisions, reference.triples(), 0.5, **INTERSECTION)[0]
-
-
-def _decisions(detections: Mapping[str, Sequence[Event]], reference: Reference) -> dict[str, pd.DataFrame]:
-    """Detections as scores of 0 and 1 with few rows, which sed_scores_eval gets through quickly."""
-    classes = reference.classes
-    tables = {}
-    for clip in reference.events:
-        events = merge_overlaps(event for event in detections.get(clip, ()) if event.label in classes)
-        edges = np.unique([0, reference.durations.get(clip, 1), *(time for event in events for time in event[:2])])
-        values = np.zeros((len(edges) - 1, len(classes)))
-        for event in events:
-            values[slice(*np.searchsorted(edges, event[:2])), classes.index(event.label)] = 1
-        tables[clip] = Scores(edges, values, tuple(classes)).table()
-    return tables
+    merged = timeline.by_class({clip: merge_overlaps(events) for clip, events in detections.items()})
+    true_rows, detected_rows = _sed_eval_rows(reference.events), _sed_eval_rows(detections)
+    tallies: dict[str, dict[str, Tally]] = defaultdict(dict)
+    for name in timeline.truth:
+        spans = merged.get(name, Spans.of([])).without(timeline.unknown(name))
+        counts = timeline.count(name, Detections(spans, np.ones(len(spans)), np.zeros(len(spans))), HALF_OVERLAP)
+        detected = {clip: rows for clip, rows in detected_rows[name].items() if clip not in reference.unjudged}
+        detected |= {clip: rows for clip, rows in _judged_rows(timeline, name, counts).items() if clip not in detected}
+        scorers = {
+            "collar_f1": EventBasedMetrics([name], t_collar=COLLAR, percentage_of_length=OFFSET_COLLAR_SHARE),
+            "segment_f1": SegmentBasedMetrics([name], time_resolution=SEGMENT_LENGTH),
+        }
+        for metric, scorer in scorers.items():
+            for clip in true_rows[name].keys() | detected.keys():
+                scorer.evaluate(true_rows[name].get(clip, []), detected.get(clip, []))
+            counted = scorer.class_wise[name]
+            tallies[metric][name] = Tally(int(counted["Ntp"]), int(counted["Nfp"]), int(counted["Nref"]))
+        tallies["intersection_f1"][name] = Tally.at(counts, THRESHOLD)
+    per_class: Metrics = {name: {} for name in timeline.truth}
+    return _with_f1_scores(tallies, per_class, reference, merged.keys() - timeline.truth.keys())
 
 
-def _record(metrics: Metrics, name: str, values: Mapping[str, float]) -> None:
-    metrics[name] = float(values["macro_average"])
-    if "micro_average" in values:
-        metrics[f"{name}_micro"] = float(values["micro_average"])
-    for label, figures in metrics["per_class"].items():
-        figures[name] = float(values[label])
+_Rows = dict[str, list[dict[str, object]]]  # by clip, as sed_eval takes them
 
 
-def _finish(metrics: Metrics, reference: Reference, unscored: list[str]) -> Metrics:
-    per_class = metrics.pop("per_class")
-    return {**metrics, "coverage": reference.coverage(), "unscored_classes": unscored, "per_class": per_class}
+def _sed_eval_rows(events: Mapping[str, Sequence[Event]]) -> dict[str, _Rows]:
+    by_class: dict[str, _Rows] = defaultdict(dict)
+    for clip, in_clip in events.items():
+        for event in in_clip:
+            row = {"onset": event.onset, "offset": event.offset, "event_label": event.label}
+            by_class[event.label].setdefault(clip, []).append(row)
+    return by_class
+
+
+def _judged_rows(timeline: Timeline, name: str, counts: Counts) -> _Rows:
+    """What is left of a class's detections outside the unjudged stretches."""
+    events = defaultdict(list)
+    for found in (counts.right, counts.wrong):
+        for placed in timeline.events(name, found.spans):
+            events[placed.clip].append(placed.event)
+    return _sed_eval_rows(events)[name]
+
+
+def _with_f1_scores(
+    tallies: Mapping[str, Mapping[str, Tally]], per_class: Metrics, reference: Reference, unscored: set[str]
+) -> Metrics:
+    metrics: Metrics = {}
+    for metric, by_class in tallies.items():
+        metrics[metric] = float(np.mean([tally.f1 for tally in by_class.values()]))
+        metrics[f"{metric}_micro"] = Tally(*np.sum(list(by_class.values()), 0).tolist()).f1
+    per_class = {
+        name: figures | {metric: by_class[name].f1 for metric, by_class in tallies.items()}
+        for name, figures in per_class.items()
+    }
+    return metrics | {"coverage": reference.coverage(), "unscored_classes": sorted(unscored), "per_class": per_class}

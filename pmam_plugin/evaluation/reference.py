@@ -1,7 +1,7 @@
 """The truth that scores are measured against."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pmam_plugin.corpus.labels import (
@@ -35,12 +35,14 @@ class Reference:
     listed: int  # clips in the label file, scored or not
     missing: tuple[str, ...] = ()
     merged_events: int = 0
+    unjudged: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)  # of the clips that have any
 
     @classmethod
     def of_split(cls, split: Split) -> "Reference":
         events = {recording.id: hard_events(recording.events or ()) for recording in split.recordings}
         durations = {recording.id: recording.duration for recording in split.recordings} | split.durations
-        return cls(events, durations, split.listed, split.missing, split.merged_events)
+        unjudged = {recording.id: recording.unjudged for recording in split.recordings if recording.unjudged}
+        return cls(events, durations, split.listed, split.missing, split.merged_events, unjudged)
 
     @classmethod
     def read(cls, labels: Path, durations: Path | None = None, names: ClassNames | None = None) -> "Reference":
@@ -65,7 +67,18 @@ class Reference:
 
     @property
     def seconds(self) -> float:
-        return sum(self.durations[clip] for clip in self.events)
+        """How much audio was judged. It is never 0, so that rates can be taken."""
+        return max(sum(map(self.judged_seconds, self.events)), 1e-6)
+
+    def judged_seconds(self, clip: str) -> float:
+        """A clip's duration without its unjudged stretches."""
+        duration = self.durations[clip]
+        return duration - sum(max(min(offset, duration) - onset, 0) for onset, offset in self.unjudged.get(clip, ()))
+
+    def end_of(self, clip: str) -> float:
+        """The latest time that the reference names in a clip."""
+        unjudged = (offset for _, offset in self.unjudged.get(clip, ()))
+        return max([self.durations.get(clip, 0), *(event.offset for event in self.events[clip]), *unjudged])
 
     def only(self, clips: Collection[str]) -> "Reference":
         lost = sorted(self.events.keys() - clips)
@@ -83,7 +96,7 @@ class Reference:
         return {clip: [event[:3] for event in events] for clip, events in self.events.items()}
 
     def fingerprint(self) -> str:
-        return fingerprint(self.events)
+        return fingerprint(self.events, self.unjudged) if self.unjudged else fingerprint(self.events)
 
     def coverage(self) -> dict[str, object]:
         return {

@@ -77,6 +77,12 @@ class Scores:
     def track(self, name: str) -> Track:
         return Track(self.boundaries, self.values[:, self.classes.index(name)])
 
+    def peak(self, event: Event) -> float:
+        """The highest score of the event's class during it; 0 if it lies past the end."""
+        first = self.boundaries.searchsorted(event.onset, "right") - 1
+        inside = self.track(event.label).values[max(first, 0) : self.boundaries.searchsorted(event.offset)]
+        return float(inside.max()) if len(inside) else 0.0
+
     def events(self, thresholds: float | Mapping[str, float]) -> list[Event]:
         """The stretches where a class's score is above its threshold."""
         by_class = [thresholds[name] for name in self.classes] if isinstance(thresholds, Mapping) else thresholds

@@ -6,25 +6,30 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from pmam_plugin.config.decoding_settings import PostprocessorSettings
-from pmam_plugin.evaluation.library import sed_scores_eval
-from pmam_plugin.evaluation.metrics import COLLARS, timeline_of
+from pmam_plugin.corpus import maestro
+from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.evaluation.postprocess import POSTPROCESSORS, Filter
-from pmam_plugin.evaluation.psds import PSDS1
+from pmam_plugin.evaluation.precision_recall import HALF_OVERLAP, best_threshold
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
+from pmam_plugin.evaluation.selection import DESED_CLASSES, Criterion
+from pmam_plugin.evaluation.timeline import Timeline
 
 
-def untuned_filters(
-    method: str, settings: PostprocessorSettings, classes: Sequence[str], segment_classes: Collection[str] = ()
-) -> dict[str, Filter]:
-    """`segment_classes` are scored by the second, where boxes have no use."""
-    first = candidate_filters(method, settings.grid)[0].parameters
-    return {
-        name: Filter.checked("segments")
-        if method == "sebb" and name in segment_classes and name not in settings.fixed
-        else Filter.checked(method, settings.fixed.get(name, first))
-        for name in classes
-    }
+def check_postprocessing(postprocess: Mapping[str, PostprocessorSettings], classes: Collection[str]) -> None:
+    """Raise an InputError for an unknown method, parameter or class, or a value out of range.
+
+    The challenge's classes may be named for any data, as the presets name them.
+    """
+    for method, settings in postprocess.items():
+        candidate_filters(method, settings.grid)
+        for key, by_class in (("fixed", settings.fixed), ("candidates", settings.candidates)):
+            unknown = sorted(by_class.keys() - {*classes, *DESED_CLASSES, *maestro.CLASSES})
+            if unknown and classes:
+                hint = suggestion(unknown[0], classes)
+                raise InputError(f"postprocess.{method}.{key}: there is no class '{unknown[0]}'. {hint}")
+        for parameters in itertools.chain(settings.fixed.values(), *settings.candidates.values()):
+            Filter.checked(method, parameters)
 
 
 def candidate_filters(method: str, grid: Mapping[str, Sequence[float]] | None = None) -> list[Filter]:
@@ -36,28 +41,58 @@ def candidate_filters(method: str, grid: Mapping[str, Sequence[float]] | None = 
     ]
 
 
-def tune_filters(
-    method: str,
-    scores: Mapping[str, Scores],
-    reference: Reference,
-    classes: Collection[str],
-    grid: Mapping[str, Sequence[float]] | None = None,
+def candidates_by_class(
+    method: str, settings: PostprocessorSettings, classes: Sequence[str], segment_classes: Collection[str] = ()
+) -> dict[str, list[Filter]]:
+    """The filters that each class chooses from. `segment_classes` are scored by the second, where boxes have no use."""
+    common = candidate_filters(method, settings.grid)
+    by_class = {}
+    for name in classes:
+        if name in settings.fixed:
+            candidates = [Filter.checked(method, settings.fixed[name])]
+        elif method == "sebb" and name in segment_classes:
+            candidates = [Filter.checked("segments")]
+        elif name in settings.candidates:
+            candidates = [Filter.checked(method, parameters) for parameters in settings.candidates[name]]
+        else:
+            candidates = common
+        by_class[name] = candidates if settings.tune else candidates[:1]
+    return by_class
+
+
+def untuned_filters(
+    method: str, settings: PostprocessorSettings, classes: Sequence[str], segment_classes: Collection[str] = ()
 ) -> dict[str, Filter]:
-    """For each of `classes`, the candidate with the best PSDS1 of its own. Ties go to the first."""
-    timeline, candidates = timeline_of(scores, reference), candidate_filters(method, grid)
+    """Each class's first candidate."""
+    return {name: found[0] for name, found in candidates_by_class(method, settings, classes, segment_classes).items()}
 
-    def merit(name: str, candidate: Filter) -> float:
-        tracks = dict(
-            zip(timeline.clips, candidate([scores[clip].track(name) for clip in timeline.clips]), strict=True)
-        )
-        return timeline.psds({name: timeline.count(name, tracks, PSDS1)}, PSDS1).value
 
-    return {name: candidates[np.argmax([merit(name, candidate) for candidate in candidates])] for name in classes}
+def tune_filters(
+    candidates: Mapping[str, Sequence[Filter]], scores: Mapping[str, Scores], reference: Reference, criterion: Criterion
+) -> dict[str, Filter]:
+    """For each class, the candidate that scores best on its own.
+
+    With few events, the best of many candidates is mostly the luckiest. So the first stays unless it is beaten by the
+    criterion's margin, and so does that of a class with no events.
+    """
+    timeline = Timeline.of(reference, scores)
+    chosen = {name: filters[0] for name, filters in candidates.items()}
+    for name, filters in candidates.items():
+        if len(filters) > 1 and name in timeline.truth:
+            tracks = timeline.tracks(name, scores)
+            merits = [criterion.class_score(timeline, name, candidate(tracks)) for candidate in filters]
+            merits[0] += criterion.margin / len(timeline.truth[name])
+            chosen[name] = filters[np.argmax(merits)]
+    return chosen
 
 
 def tune_thresholds(scores: Mapping[str, Scores], reference: Reference) -> dict[str, float]:
-    """The threshold with the best collar F1, for each class that any threshold detects."""
-    classes = reference.classes
-    tables = {clip: scores[clip].table(classes) for clip in reference.events}
-    best, _, _, thresholds, _ = sed_scores_eval.collar_based.best_fscore(tables, reference.triples(), **COLLARS)
-    return {name: float(np.clip(thresholds[name], 0, 1)) for name in classes if best[name] > 0}
+    """The threshold with the best F1 of events, for each class that any threshold detects."""
+    timeline = Timeline.of(reference, scores)
+    thresholds = {}
+    for name in timeline.truth:
+        found = timeline.detections(name, timeline.tracks(name, scores))
+        threshold = best_threshold(timeline.count(name, found, HALF_OVERLAP))
+        if threshold is not None:
+            thresholds[name] = threshold
+    return thresholds

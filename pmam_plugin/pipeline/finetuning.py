@@ -14,7 +14,6 @@ from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
 from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.feeding import feed_inputs, training_feed
-from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.scoring import validation_score
 from pmam_plugin.pipeline.self_training import has_gaps, pseudo_strong_labels, self_labelled_clips
 from pmam_plugin.pipeline.stages import MODEL, TRUNK, Facts, Stage
@@ -58,7 +57,7 @@ def finetune(run: RunContext, trunk: Stage) -> Stage:
 
 
 def _detection_score(run: RunContext, model: Network) -> float:
-    return validation_score(Detector([Scorer(model, run.config.decode)]), LoadedCorpus(run))
+    return validation_score(run, Detector([Scorer(model, run.config.decode)]))
 
 
 def _train(run: RunContext, task: _Task, trunk: Stage) -> Stage:

@@ -232,6 +232,3 @@ def frozen_blocks_once(
     yield WithArrays(clips, {"tokens": tokens})
     cluster.on_main(complete.unlink)
     cluster.on_main(tokens.delete)
-
-
-Pretraining = __import__("typing").Any

@@ -18,7 +18,6 @@ from pmam_plugin.pipeline.checks import check_settings, check_trunk, labelled_sp
 from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.finetuning import finetune
 from pmam_plugin.pipeline.initial import initial_trunk
-from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.pretraining import Pretrained, pretrain
 from pmam_plugin.pipeline.provenance import provenance
 from pmam_plugin.pipeline.reporting import REPORT, report
@@ -81,13 +80,11 @@ def _train_and_publish(run: RunContext, initial: Stage, *, finetunes: bool) -> F
     if finetunes:
         model = finetune(run, pretrained.trunk)
         load = partial(_untuned_detector, run, model)
-        scored, results = finish_detector(
-            run.folder, run.config, LoadedCorpus(run), model.id, load, model.facts["model"]
-        )
+        scored, results = finish_detector(run, model.id, load, model.facts["model"])
         outputs |= scored
         results["selected"] = model.facts
     if run.config.report:
-        page = report(LoadedCorpus(run).pretraining(pretrained.rounds), outputs.get(MODEL), results)
+        page = report(run, pretrained.rounds, outputs.get(MODEL), results)
         outputs[REPORT] = page.folder / REPORT
         results |= page.facts
     results["training_data"] = run.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS])

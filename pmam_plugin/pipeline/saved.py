@@ -10,7 +10,6 @@ from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.corpus.roles import TEST_SPLITS
 from pmam_plugin.files import content_fingerprint
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
 from pmam_plugin.pipeline.provenance import provenance
 from pmam_plugin.pipeline.scoring import finish_detector, score_splits, scored_outputs
 from pmam_plugin.pipeline.stages import Facts, RunFolder
@@ -41,7 +40,7 @@ def score_saved(
         "precision": config.runtime.precision,
     }
     with folder.claimed():
-        stage = run.stage(name, inputs, partial(score_splits, detector, LoadedCorpus(run), splits))
+        stage = run.stage(name, inputs, partial(score_splits, run, detector, splits))
         results = stage.facts | provenance(run)
         folder.publish(scored_outputs(stage), results)
     return results
@@ -66,7 +65,7 @@ def ensemble(models: Sequence[str | Path], config: Config, data_file: str | Path
         "precision": config.runtime.precision,
     }
     with folder.claimed():
-        outputs, results = finish_detector(folder, config, LoadedCorpus(run), source, lambda: detector)
+        outputs, results = finish_detector(run, source, lambda: detector)
         results |= {"members": members, **provenance(run)}
         folder.publish(outputs, results)
     return results

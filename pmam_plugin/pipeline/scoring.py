@@ -1,135 +1,230 @@
 """Validating a model, tuning its post-processing, and scoring the test splits."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from pmam_plugin.config import Config
 from pmam_plugin.corpus.reading import Corpus
+from pmam_plugin.corpus.roles import TRAINING_SPLITS, kind_of
+from pmam_plugin.evaluation.assessment import assess
 from pmam_plugin.evaluation.challenge import stock_metrics
 from pmam_plugin.evaluation.long_form import long_form_metrics
-from pmam_plugin.evaluation.metrics import psds, score_metrics
-from pmam_plugin.evaluation.postprocess import Filter
+from pmam_plugin.evaluation.metrics import THRESHOLD, event_map, psds, score_metrics
+from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
 from pmam_plugin.evaluation.reference import Reference
-from pmam_plugin.evaluation.scores import Scores, write_score_folder
-from pmam_plugin.evaluation.tuning import tune_filters, tune_thresholds, untuned_filters
+from pmam_plugin.evaluation.scores import Scores, average, write_score_folder
+from pmam_plugin.evaluation.selection import Criterion
+from pmam_plugin.evaluation.tuning import candidates_by_class, tune_filters, tune_thresholds, untuned_filters
 from pmam_plugin.models.macs import count_macs
-from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
-from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
-from pmam_plugin.prediction import Detector
-from pmam_plugin.prediction.streams import Postprocessing, filter_recordings
+from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.stages import MODEL, Facts, Stage
+from pmam_plugin.prediction import Detector, Scorer
+from pmam_plugin.prediction.streams import filter_recordings
 
-MODEL, SCORES, REFERENCE = "model", "scores", "reference"
-VALIDATION_SPLITS = ("synth_val", "maestro_val")
-TEST_SPLITS = ("test", "maestro_test")
-
-
-def validation_splits(corpus: Corpus) -> list[str]:
-    return [name for name in VALIDATION_SPLITS if name in corpus.splits and corpus.splits[name].classes]
+SCORES, REFERENCE = "scores", "reference"
+TUNING_SPLIT = "synth_val"
+REVISION = 1  # of the stages that tune and test
 
 
-def validation_score(detector: Detector, data: LoadedCorpus) -> float:
-    """PSDS1 on synth_val after the default median filter, plus mpAUC if some of MAESTRO is held out."""
-    total, smoothing = 0.0, dict.fromkeys(detector.classes, Filter.checked("median"))
-    for name in validation_splits(data.corpus):
-        split = data.corpus.splits[name]
-        scores = filter_recordings(data.score(detector, name), smoothing)
-        reference = Reference.of_split(split)
-        total += (
-            long_form_metrics(scores, reference).get("mpauc", 0) if split.is_maestro else psds(scores, reference).value
-        )
+class Finished(NamedTuple):
+    """What a run publishes of its detector."""
+
+    outputs: dict[str, Path]  # by their names in the run's folder
+    results: Facts
+
+
+class _Tuned(NamedTuple):
+    postprocessing: Postprocessing
+    figures: dict[str, float]  # on validation; empty without it
+
+
+def score_split(run: RunContext, detector: Detector, split: str) -> dict[str, Scores]:
+    """Raw scores for a whole split, by clip. The processes share the work, and each gets all of the result."""
+    by_member = [_score_share(run.suited_to(member.model.trunk), member, split) for member in detector.members]
+    scores = run.cluster.in_order([average(members) for members in zip(*by_member, strict=True)])
+    clips = (recording.id for recording in run.corpus.splits[split].recordings)
+    return dict(sorted(zip(clips, scores, strict=True)))
+
+
+def _score_share(run: RunContext, scorer: Scorer, split: str) -> list[Scores]:
+    cluster, recordings = run.cluster, run.corpus.splits[split].recordings
+    scorer = replace(
+        scorer, model=scorer.model.to(cluster.device), precision=cluster.precision, batch_size=cluster.inference_batch
+    )
+    rows = cluster.share_of(range(len(recordings)))
+    streams = (run.audio[recordings[row].path].blocks() for row in cluster.progress(rows, f"scoring {split}"))
+    stored = run.whole_embeddings(split)
+    embeddings = (stored.read([row])[0].numpy() for row in rows) if stored else None
+    return list(scorer.score_streams(streams, embeddings))
+
+
+def validation_score(run: RunContext, detector: Detector) -> float:
+    """The selection score on synth_val after each class's first filter, plus mpAUC if some of MAESTRO is held out."""
+    total = 0.0
+    for name in run.corpus.validation_splits:
+        scores = filter_recordings(score_split(run, detector, name), _validation_filters(run))
+        reference = Reference.of_split(run.corpus.splits[name])
+        if kind_of(name).is_maestro:
+            total += long_form_metrics(scores, reference).get("mpauc", 0)
+        else:
+            total += _criterion(run).score(scores, reference)
     return total
 
 
-def finish_detector(
-    run: RunFolder,
-    config: Config,
-    data: LoadedCorpus,
-    source: object,
-    load: Callable[[], Detector],
-    role: str = "teacher",
-) -> tuple[dict[str, Path], Facts]:
-    """Tune the detector that `source` identifies, and test it. Returns the outputs by name, and the results."""
-    tuned = _tune_detector(run, config, data, source, load)
-    if not data.present(TEST_SPLITS):
-        return {MODEL: tuned.folder / MODEL}, dict(tuned.facts)
+def validation_inputs(run: RunContext) -> Facts:
+    """What `validation_score` depends on besides the model and the data. It is empty for the published selection."""
+    filters = _validation_filters(run)
+    if _criterion(run).psds1_alone and all(chosen == Filter.checked("median") for chosen in filters.values()):
+        return {}
+    return {"selection": _criterion(run).name, "validation_filters": filters}
 
-    def work(folder: Path) -> Facts:
-        return score_splits(Detector.load(tuned.folder / MODEL, run.cluster.device), data, TEST_SPLITS, folder, role)
 
-    tests = run.stage("test", {"detector": tuned.id, "data": data.labelled_fingerprint(TEST_SPLITS)}, work)
-    return {MODEL: tuned.folder / MODEL, **scored_outputs(tests)}, tests.facts | tuned.facts
+def _criterion(run: RunContext) -> Criterion:
+    return Criterion.of(run.config.selection, run.corpus.classes)
+
+
+def _validation_filters(run: RunContext) -> dict[str, Filter]:
+    method = "median" if "median" in run.config.postprocess else next(iter(run.config.postprocess))
+    settings = run.config.postprocess[method]
+    if _criterion(run).psds1_alone:  # DESED's classes share one filter, whatever lengths the test gives them
+        settings = settings.model_copy(update={"fixed": {}})
+    return untuned_filters(method, settings, run.corpus.classes, run.corpus.maestro_only)
+
+
+def finish_detector(run: RunContext, source: object, load: Callable[[], Detector], role: str = "teacher") -> Finished:
+    """Tune a detector's post-processing, and test it.
+
+    Args:
+        run: The run.
+        source: Identifies the detector that `load` gives, in values that JSON can hold.
+        load: Is called only if the tuning has not been done yet.
+        role: teacher or student, for the names of the stock recipe's figures.
+    """
+    test_splits = list(run.corpus.with_role("test"))
+    tested = any(_can_be_assessed(run.corpus, name) for name in test_splits)
+    inputs = {
+        "model": source,
+        "postprocess": [(method, settings.model_dump()) for method, settings in run.config.postprocess.items()],
+        "selection": run.config.selection.model_dump(),
+        "tested": tested,
+    }
+    tuned = run.stage("detector", inputs, partial(_tune_detector, run, load, tested), REVISION)
+    outputs = {MODEL: tuned.folder / MODEL}
+    if not test_splits:
+        return Finished(outputs, dict(tuned.facts))
+    inputs = {"detector": tuned.id, "data": run.labelled_fingerprint(test_splits)}
+    tests = run.stage("test", inputs, partial(_test_detector, run, outputs[MODEL], test_splits, role), REVISION)
+    return Finished(outputs | scored_outputs(tests), tests.facts | tuned.facts)
 
 
 def scored_outputs(stage: Stage) -> dict[str, Path]:
+    """The folders that `score_splits` wrote in a stage, by name."""
     return {name: stage.folder / name for name in (SCORES, REFERENCE) if (stage.folder / name).exists()}
 
 
-def _tune_detector(
-    run: RunFolder, config: Config, data: LoadedCorpus, source: object, load: Callable[[], Detector]
-) -> Stage:
-    def work(folder: Path) -> Facts:
-        detector = load()
-        raw = data.score(detector, "synth_val") if "synth_val" in validation_splits(data.corpus) else {}
-
-        def tune() -> Facts:
-            merits: dict[str, float] = {}
-            for method in run.cluster.progress(config.postprocess, "tuning post-processing"):
-                detector.postprocessing[method], merits[method] = _tune(method, config, data.corpus, raw)
-            # The best method comes first, as the default; without validation data that is the last one listed.
-            ranking = sorted(merits, key=merits.__getitem__)[::-1]
-            detector.postprocessing = {method: detector.postprocessing[method] for method in ranking}
-            detector.save(folder / MODEL)
-            return {
-                "validation": {method: {"psds1": merit} for method, merit in merits.items()} if raw else {},
-                "parameters": sum(parameter.numel() for m in detector.members for parameter in m.model.parameters()),
-                "macs": sum(count_macs(member.model.cpu()) for member in detector.members),
-            }
-
-        return run.cluster.on_main(tune)
-
-    settings = [(method, chosen.model_dump()) for method, chosen in config.postprocess.items()]
-    return run.stage("detector", {"model": source, "postprocess": settings}, work)
+def _tune_detector(run: RunContext, load: Callable[[], Detector], tested: bool, folder: Path) -> Facts:
+    detector = load()
+    raw = score_split(run, detector, TUNING_SPLIT) if TUNING_SPLIT in run.corpus.validation_splits else {}
+    return run.cluster.on_main(partial(_tune_and_save, run, detector.members, raw, tested, folder))
 
 
-def _tune(method: str, config: Config, corpus: Corpus, raw: dict[str, Scores]) -> tuple[Postprocessing, float]:
-    settings = config.postprocess[method]
-    filters = untuned_filters(method, settings, corpus.classes, corpus.maestro_only)
-    thresholds = dict.fromkeys(corpus.classes, 0.5)
+def _tune_and_save(
+    run: RunContext, members: Sequence[Scorer], raw: Mapping[str, Scores], tested: bool, folder: Path
+) -> Facts:
+    methods = run.cluster.progress(run.config.postprocess, "tuning post-processing")
+    tuned = {method: _tune(run, method, raw) for method in methods}
+    # The best method comes first, as the default. Among equals, as without validation data, that is the last listed.
+    ranking = sorted(tuned, key=lambda method: tuned[method].figures.get("score", 0))[::-1]
+    detector = Detector(members, {method: tuned[method].postprocessing for method in ranking})
+    detector.save(folder / MODEL)
+    facts = {
+        "default_method": ranking[0],
+        "selection": _criterion(run).name,
+        "validation": {method: one.figures for method, one in tuned.items() if one.figures},
+        "parameters": sum(parameter.numel() for member in members for parameter in member.model.parameters()),
+        "macs": sum(count_macs(member.model.cpu()) for member in members),
+    }
+    if raw and not tested:
+        facts["assessment"] = _assess(run.corpus, detector, TUNING_SPLIT, raw)
+    return facts
+
+
+def _tune(run: RunContext, method: str, raw: Mapping[str, Scores]) -> _Tuned:
+    corpus, settings = run.corpus, run.config.postprocess[method]
+    thresholds = dict.fromkeys(corpus.classes, THRESHOLD)
     if not raw:
-        return Postprocessing(filters, thresholds), 0.0
-    reference = Reference.of_split(corpus.splits["synth_val"])
-    if settings.tune:
-        filters |= tune_filters(method, raw, reference, set(reference.classes) - settings.fixed.keys(), settings.grid)
+        filters = untuned_filters(method, settings, corpus.classes, corpus.maestro_only)
+        return _Tuned(Postprocessing(filters, thresholds), {})
+    reference = Reference.of_split(corpus.splits[TUNING_SPLIT])
+    candidates = candidates_by_class(method, settings, corpus.classes, corpus.maestro_only)
+    filters = tune_filters(candidates, raw, reference, _criterion(run))
     scores = filter_recordings(raw, filters)
-    return Postprocessing(filters, thresholds | tune_thresholds(scores, reference)), psds(scores, reference).value
+    figures = {
+        "score": _criterion(run).score(scores, reference),
+        "event_map": event_map(scores, reference),
+        "psds1": psds(scores, reference).value,
+    }
+    return _Tuned(Postprocessing(filters, thresholds | tune_thresholds(scores, reference)), figures)
+
+
+def _test_detector(run: RunContext, model: Path, splits: Sequence[str], role: str, folder: Path) -> Facts:
+    return score_splits(run, Detector.load(model, run.cluster.device), splits, folder, role)
 
 
 def score_splits(
-    detector: Detector, data: LoadedCorpus, splits: Sequence[str], folder: Path, model: str = "teacher"
+    run: RunContext, detector: Detector, splits: Sequence[str], folder: Path, role: str = "teacher"
 ) -> Facts:
     """Write the scores and their reference under `folder`, and return the metrics by split and method."""
-    raw = {name: data.score(detector, name) for name in data.present(splits)}
-    references = {name: Reference.of_split(data.corpus.splits[name]) for name in raw}
-    folders = {name: folder / SCORES / ("maestro" if name == "maestro_test" else "") for name in raw}
+    raw = {name: score_split(run, detector, name) for name in run.present(splits)}
+    return run.cluster.on_main(partial(_measure, run.corpus, detector, raw, folder, role))
 
-    def measure() -> Facts:
-        results: Facts = defaultdict(dict)
-        if "test" in references:
-            references["test"].write(folder / REFERENCE)
-        for name, scores in raw.items():
-            write_score_folder(folders[name] / "raw", scores)
-        for method, (filters, thresholds) in detector.postprocessing.items():
-            processed = {name: filter_recordings(raw[name], filters) for name in raw}
-            for name, scores in processed.items():
-                write_score_folder(folders[name] / method, scores)
-                if name == "maestro_test":
-                    results[name][method] = long_form_metrics(scores, references[name])
-                elif references[name].classes:
-                    results[name][method] = score_metrics(scores, references[name], thresholds)
-            if results.keys() >= set(TEST_SPLITS):
-                both = processed["test"] | processed["maestro_test"]
-                results["stock"][method] = stock_metrics(both, references["test"], references["maestro_test"], model)
-        return dict(results)
 
-    return data.cluster.on_main(measure)
+def _measure(
+    corpus: Corpus, detector: Detector, raw: Mapping[str, dict[str, Scores]], folder: Path, role: str
+) -> Facts:
+    references = {name: Reference.of_split(corpus.splits[name]) for name in raw}
+    for name, scores in raw.items():
+        write_score_folder(_split_folder(folder / SCORES, name) / "raw", scores)
+        if kind_of(name).labelling == "strong" and not kind_of(name).is_maestro:
+            references[name].write(_split_folder(folder / REFERENCE, name))
+    results: Facts = defaultdict(dict)
+    for method, chosen in detector.postprocessing.items():
+        processed = {name: filter_recordings(scores, chosen.filters) for name, scores in raw.items()}
+        for name, scores in processed.items():
+            write_score_folder(_split_folder(folder / SCORES, name) / method, scores)
+            if kind_of(name).is_maestro:
+                results[name][method] = long_form_metrics(scores, references[name])
+            elif references[name].classes:
+                results[name][method] = score_metrics(scores, references[name], chosen.thresholds)
+        if "test" in results and "maestro_test" in results:
+            both = processed["test"] | processed["maestro_test"]
+            results["stock"][method] = stock_metrics(both, references["test"], references["maestro_test"], role)
+    if assessable := [name for name in raw if _can_be_assessed(corpus, name)]:
+        results["assessment"] = _assess(corpus, detector, assessable[0], raw[assessable[0]])
+    return dict(results)
+
+
+def _split_folder(folder: Path, split: str) -> Path:
+    return folder / {"test": "", "eval": "", "maestro_test": "maestro"}.get(split, split)
+
+
+def _can_be_assessed(corpus: Corpus, split: str) -> bool:
+    return not kind_of(split).is_maestro and bool(Reference.of_split(corpus.splits[split]).classes)
+
+
+def _assess(corpus: Corpus, detector: Detector, split: str, raw: Mapping[str, Scores]) -> Facts:
+    """Under the post-processing and thresholds that `predict` uses."""
+    method = next(iter(detector.postprocessing))
+    chosen = detector.chosen(method)
+    thresholds = {name: chosen.thresholds[name] for name in corpus.classes if name not in corpus.maestro_only}
+    training = [
+        recording for name in TRAINING_SPLITS if name in corpus.splits for recording in corpus.splits[name].recordings
+    ]
+    scores = filter_recordings(raw, chosen.filters)
+    assessment = assess(scores, Reference.of_split(corpus.splits[split]), thresholds, training)
+    if split == TUNING_SPLIT:
+        assessment["verdicts"].append("These are the clips that the model was chosen on, so the figures flatter it.")
+    return {"split": split, "method": method, **assessment}

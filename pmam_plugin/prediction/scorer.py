@@ -34,7 +34,7 @@ def decode(detection: Detection, valid: Tensor, settings: DecodeSettings) -> Ten
     return combined[settings.clip_score] * (clip >= settings.clip_threshold)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Scorer:
     """A network, and how to run it. It runs on the device that its weights are on.
 

@@ -199,7 +199,7 @@ class Stream:
         self._open = {}
         ended = []
         for event in block.events(self._thresholds):
-            peak = float(block.between(event.onset, event.offset).track(event.label).values.max())
+            peak = block.peak(event)
             whole = event._replace(confidence=peak)
             if event.label in earlier and earlier[event.label].offset == event.onset:
                 beginning = earlier.pop(event.label)

@@ -57,7 +57,7 @@ def compare(
         out,
         "comparison.html",
         clips=len(truth.events),
-        resamples=len(next(iter(systems[0].runs[0].methods.values())).resampled),
+        resamples=len(next(iter(systems[0].runs[0].methods.values())).resampled.psds1),
         summary=summary,
         differences=differences,
         curves=embedded(figures.psd_roc(RATES, curves)),
@@ -77,7 +77,7 @@ def _mean_and_spread(values: Sequence[float | None], digits: int = 3) -> str:
 
 
 def _summary(systems: Sequence[System], methods: dict[str, str]) -> Table:
-    columns = [(metric, method) for metric in ("psds1", "psds2") for method in methods]
+    columns = [(metric, method) for metric in ("event_map", "psds1", "psds2") for method in methods]
     titles = [f"{metric.upper()} {methods[method]}" for metric, method in columns]
     rows = [["System", "Runs", *titles, "Parameters (M)", "MACs (G)", "Training (min)"]]
     for system in systems:
@@ -96,7 +96,7 @@ def _differences(systems: Sequence[System], methods: dict[str, str]) -> Table:
         if not (first.measured(method) and second.measured(method)):
             return "-"
         ours, theirs = (
-            [np.append(m.psds1, m.resampled) for m in system.measured(method)] for system in (first, second)
+            [np.append(m.psds1, m.resampled.psds1) for m in system.measured(method)] for system in (first, second)
         )
         difference = np.mean(ours, 0) - np.mean(theirs, 0)
         low, high = np.percentile(difference[1:], [2.5, 97.5])

@@ -1,8 +1,10 @@
 """The figures of the pages and of `pmam predict`."""
 
+import io
 from collections.abc import Iterable, Mapping, Sequence
 
 import matplotlib
+import matplotlib.image
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,6 +14,8 @@ from pmam_plugin.corpus.labels import Event
 COLUMNS = 1000  # across a recording of any length
 BLUE, ORANGE = "#2563a8", "#e07b1a"
 FFT_SIZE = 1024
+THUMBNAIL_COLUMNS, THUMBNAIL_FFT_SIZE = 300, 256
+SHOWN_DECIBELS = 75
 
 # Names are text, even with dollar signs in them.
 styled = matplotlib.rc_context(
@@ -19,35 +23,55 @@ styled = matplotlib.rc_context(
 )
 
 
-def overview_spectrogram(chunks: Iterable[np.ndarray], samples: int) -> np.ndarray:
-    """Decibels `[COLUMNS,bins]`: one short spectrum for each column, taken as the audio streams past."""
-    starts = np.linspace(0, max(samples - FFT_SIZE, 0), COLUMNS).astype(int)
-    frames, at = np.zeros((COLUMNS, FFT_SIZE), np.float32), 0
+def overview_spectrogram(
+    chunks: Iterable[np.ndarray], samples: int, columns: int = COLUMNS, fft_size: int = FFT_SIZE
+) -> np.ndarray:
+    """Decibels `[columns,bins]`: one short spectrum for each column, taken as the `samples` of audio stream past."""
+    starts = np.linspace(0, samples, columns).astype(int) - fft_size // 2
+    frames = np.zeros((columns, fft_size), np.float32)
+    passed = 0
     for chunk in chunks:
-        places = starts[:, None] + np.arange(FFT_SIZE) - at
+        places = starts[:, None] + np.arange(fft_size) - passed
         inside = (places >= 0) & (places < len(chunk))
         frames[inside] = chunk[places[inside]]
-        at += len(chunk)
-    return 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(FFT_SIZE))) + 1e-7)
+        passed += len(chunk)
+    return 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(fft_size))) + 1e-7)
+
+
+def thumbnail(audio: np.ndarray, marked_from: float, marked_to: float) -> bytes:
+    """A small spectrogram as a JPEG, with a bar over the part between those two shares of its length."""
+    decibels = overview_spectrogram([audio], len(audio), THUMBNAIL_COLUMNS, THUMBNAIL_FFT_SIZE).T
+    floor, top = np.percentile(decibels, [20, 100])
+    first = int(marked_from * THUMBNAIL_COLUMNS)
+    decibels[-8:] = floor
+    decibels[-5:, first : max(round(marked_to * THUMBNAIL_COLUMNS), first + 1)] = top + 1
+    buffer = io.BytesIO()
+    matplotlib.image.imsave(buffer, decibels, vmin=floor, vmax=top + 1, cmap="magma", origin="lower", format="jpeg")
+    return buffer.getvalue()
 
 
 @styled
 def timeline(
     title: str,
     decibels: np.ndarray,
-    rate: int,
+    sample_rate: int,
     seconds: float,
     events: Mapping[str, Sequence[Event]],
     pseudo: np.ndarray | None = None,
 ) -> Figure:
     """A spectrogram, pseudo labels `[T,K]` if there are any, and up to two kinds of events, on one time axis."""
     classes = sorted({event.label for listed in events.values() for event in listed})
-    heights = [1.5, *([1.5] if pseudo is not None else []), *([0.3 * max(len(classes), 1) + 0.2] if events else [])]
+    heights = [1.5] if pseudo is None else [1.5, 1.5]
+    if events:
+        heights.append(0.3 * max(len(classes), 1) + 0.2)
     figure = Figure((9, sum(heights) + 0.8), layout="constrained")
     axes = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
     axes[0].set_title(title, loc="left")
-    extent, top = (0, seconds, 0, rate / 2000), decibels.max()
-    axes[0].imshow(decibels.T, "magma", aspect="auto", origin="lower", extent=extent, vmin=top - 75, vmax=top)
+    extent = (0, seconds, 0, sample_rate / 2000)
+    top = decibels.max()
+    axes[0].imshow(
+        decibels.T, "magma", aspect="auto", origin="lower", extent=extent, vmin=top - SHOWN_DECIBELS, vmax=top
+    )
     axes[0].set_ylabel("kHz")
     if pseudo is not None:
         extent = (0, seconds, pseudo.shape[1] + 0.5, 0.5)
@@ -88,8 +112,10 @@ def correlations(matrix: np.ndarray, rows: Sequence[str]) -> Figure:
 
 @styled
 def usage(shares: Sequence[float]) -> Figure:
+    """A bar for each prototype's share of the frames."""
     figure = Figure((9, 1.7), layout="constrained")
-    axes, numbers = figure.subplots(), np.arange(1, len(shares) + 1)
+    axes = figure.subplots()
+    numbers = np.arange(1, len(shares) + 1)
     axes.bar(numbers, 100 * np.array(shares), color=BLUE)
     axes.set(xlabel="Prototype", ylabel="% of frames", xticks=numbers, xlim=(0.3, len(shares) + 0.7))
     return figure
@@ -100,7 +126,8 @@ def psd_roc(rates: np.ndarray, curves: Mapping[str, Mapping[str, np.ndarray]]) -
     """`curves` holds effective true positive rates at `rates`, by method and system."""
     figure = Figure((9, 3.8), layout="constrained")
     systems = list(dict.fromkeys(system for by_system in curves.values() for system in by_system))
-    panels, lines = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0], {}
+    panels = figure.subplots(1, len(curves), sharey=True, squeeze=False)[0]
+    lines = {}
     for axes, (method, by_system) in zip(panels, curves.items(), strict=True):
         for system, curve in by_system.items():
             number = systems.index(system)

@@ -21,10 +21,12 @@ TEMPLATES = jinja2.Environment(
 
 
 def write_page(path: Path, template: str, **content: object) -> None:
+    """Fill one of the templates with `content`."""
     write_text(path, TEMPLATES.get_template(template).render(content))
 
 
 def data_address(kind: str, content: bytes) -> str:
+    """An address that holds `content` itself, whose media type is `kind`."""
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 

@@ -12,8 +12,8 @@ from tqdm import tqdm
 
 from pmam_plugin.corpus.labels import ClassNames
 from pmam_plugin.errors import InputError, some_of
-from pmam_plugin.evaluation.bootstrap import draw_resamples, resampled_psds1
-from pmam_plugin.evaluation.metrics import psds
+from pmam_plugin.evaluation.bootstrap import Resampled, draw_resamples, resampled_metrics
+from pmam_plugin.evaluation.metrics import event_map, psds
 from pmam_plugin.evaluation.psds import MAX_FALSE_POSITIVES_AN_HOUR, PSDS2
 from pmam_plugin.evaluation.reference import DURATIONS, LABELS, Reference
 from pmam_plugin.evaluation.scores import Scores, read_score_folder
@@ -27,11 +27,12 @@ NOT_TRAINING = {"test", "report"}
 class Measured(NamedTuple):
     """One run under one post-processor."""
 
+    event_map: float
     psds1: float
     psds2: float
     by_class: dict[str, float]
     curve: np.ndarray  # the PSD-ROC at RATES
-    resampled: np.ndarray
+    resampled: Resampled
 
 
 @dataclass(frozen=True)
@@ -149,9 +150,9 @@ def _scores_for(folder: Path, reference: Reference) -> dict[str, Scores]:
 
 def _measure(scores: dict[str, Scores], reference: Reference, draws: np.ndarray) -> Measured:
     first = psds(scores, reference)
-    curve = np.append(0, first.true_positives)[np.searchsorted(first.false_positives, RATES, side="right")]
-    resampled = resampled_psds1(scores, reference, draws)
-    return Measured(first.value, psds(scores, reference, PSDS2).value, first.by_class, curve, resampled)
+    resampled = resampled_metrics(scores, reference, draws)
+    second = psds(scores, reference, PSDS2).value
+    return Measured(event_map(scores, reference), first.value, second, first.by_class, first.roc.at(RATES), resampled)
 
 
 def _named(groups: list[list[Run]]) -> list[System]:

@@ -14,7 +14,7 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones.tiny import Tiny
 from pmam_plugin.models.storage import load_trunk
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
+from pmam_plugin.pipeline.scoring import score_split
 from pmam_plugin.pipeline.stages import RunFolder
 from pmam_plugin.training.phase import Phase
 from pmam_plugin.training.processes import Cluster
@@ -43,9 +43,7 @@ def test_a_run_embeds_each_clip_and_mixture_once_and_validates_as_it_predicts(da
     live = RunContext.open(config, folder, load_corpus(data), detector.members[0].model.trunk)
     stored = ShardedArrays(next(tmp_path.glob("run/stages/synth_val-embeddings-*")), "embeddings")
     once = replace(live, embedded={("synth_val",): stored})
-    values = [
-        np.stack([s.values for s in LoadedCorpus(run).score(detector, "synth_val").values()]) for run in (live, once)
-    ]
+    values = [np.stack([s.values for s in score_split(run, detector, "synth_val").values()]) for run in (live, once)]
     np.testing.assert_allclose(*values, atol=0.1 * values[0].std(0).mean())
 
     fewer = pipeline.run(quick_config(*SMALL, "mixtures.per_clip.strong=1"), data, tmp_path / "run")

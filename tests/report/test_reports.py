@@ -13,12 +13,13 @@ import soundfile
 from conftest import edited_data, quick_config, results_of
 
 from pmam_plugin import pipeline
+from pmam_plugin.console import show_results
 from pmam_plugin.corpus.labels import Event
-from pmam_plugin.evaluation.bootstrap import draw_resamples, resampled_psds1
 from pmam_plugin.evaluation.metrics import psds
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores, write_score_folder
 from pmam_plugin.prototypes.diagnosis import point_biserial
+from pmam_plugin.report.listening import playable, playback_note
 
 HOSTILE = "<script>$^$&"
 
@@ -56,25 +57,6 @@ def fake_run(folder, template, reference, scores, **config):
     return folder
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_bootstrap_equals_scoring_each_resample_afresh(seed):
-    rng = np.random.default_rng(seed)
-    reference = random_reference(rng)
-    scores, draws = noisy_scores(rng, reference, 0.25), draw_resamples(60, 4)
-    expected = []
-    for times in draws:
-        copies = {
-            f"{clip}-{n}": clip for clip, count in zip(reference.events, times, strict=True) for n in range(count)
-        }
-        parts = (
-            {copy: by_clip[clip] for copy, clip in copies.items()}
-            for by_clip in (scores, reference.events, reference.durations)
-        )
-        expected.append(psds(next(parts), Reference(*parts, 60)).value)
-    assert min(expected) > 0.1
-    np.testing.assert_allclose(resampled_psds1(scores, reference, draws), expected, atol=1e-9)
-
-
 def test_compare_groups_seeds_and_gives_intervals_tables_and_settings(finished_run, tmp_path, pmam):
     rng = np.random.default_rng(0)
     reference, template, values = random_reference(rng), results_of(finished_run), []
@@ -87,7 +69,7 @@ def test_compare_groups_seeds_and_gives_intervals_tables_and_settings(finished_r
     runs = [tmp_path / name for name in ("good_1", "good_2", f"={HOSTILE}", "stock")]
     printed = pmam("compare", *runs, "--out", tmp_path / "out/report.html")
 
-    assert re.search(rf"good +2 +{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}", printed)
+    assert re.search(rf"good +2 .* {np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}", printed)
     difference, low, high = map(float, re.search(r"good minus =\S+ +(\S+) \((\S+) to (\S+)\)", printed).groups())
     assert 0 < low < difference < high
     page = (tmp_path / "out/report.html").read_text()
@@ -154,8 +136,13 @@ def test_a_runs_report_has_its_figures_and_sounds_and_escapes_names(data_file, t
     assert "None" in texts[1]
     assert all(word in texts[-1] for word in ("Prototype", "Truth", "Detected"))
     sounds = [soundfile.read(io.BytesIO(sound))[0] for sound in embedded(page, "audio/mpeg")]
-    assert 2 * 4 * 2 < len(sounds) <= 2 * 4 * 3
-    assert all(len(sound) == 16_000 and sound.std() > 0.01 for sound in sounds)
+    mistakes = len(results["assessment"]["mistakes"])
+    assert 0 < mistakes == len(embedded(page, "image/jpeg"))
+    assert 2 * 4 * 2 < len(sounds) - mistakes <= 2 * 4 * 3
+    assert all(sound.std() > 0.01 for sound in sounds)
+    assert all(len(sound) == 16_000 for sound in sounds[mistakes:])
+    headings = re.findall("<h2>(.*)</h2>", page)
+    assert headings[:5] == ["By class", "Test scores", "Confusions", "Mistakes", "Prototypes of round 1"]
     assert min(results["class_correlation"]) > 0.1
 
 
@@ -163,3 +150,26 @@ def test_with_no_labels_the_report_still_plays_the_prototypes(data_file, tmp_pat
     data = edited_data(data_file, tmp_path / "data.yaml", without={"strong", "synth", "weak", "synth_val", "test"})
     pipeline.run(quick_config("report=true", "pretrain.iterations=1"), data, tmp_path / "run")
     assert len(embedded((tmp_path / "run/report.html").read_text(), "audio/mpeg")) >= 4
+
+
+@pytest.mark.parametrize(
+    ("pitch", "sample_rate", "heard", "note"),
+    [(45_000, 256_000, 5625, "8 times slower"), (20, 1000, 320, "16 times faster"), (12_000, 32_000, 12_000, "")],
+)
+def test_sounds_above_and_below_hearing_are_played_within_it(pitch, sample_rate, heard, note):
+    tone = np.sin(2 * np.pi * pitch * np.arange(16_000) / sample_rate).astype(np.float32)
+    sound, played_rate = soundfile.read(io.BytesIO(*embedded(f'"{playable(tone, sample_rate)}"', "audio/mpeg")))
+    assert np.abs(np.fft.rfft(sound)).argmax() * played_rate / len(sound) == pytest.approx(heard, rel=0.01)
+    assert note in playback_note(sample_rate)
+
+
+def test_a_run_ends_with_a_table_by_class_at_the_thresholds_that_predict_uses(finished_run, detector, caplog):
+    results = results_of(finished_run)
+    assessment = results["assessment"]
+    assert {name: row["threshold"] for name, row in assessment["by_class"].items()} == detector.chosen().thresholds
+    with caplog.at_level("INFO", "pmam_plugin"):
+        show_results(results, finished_run)
+    for name, figures in results["test"][assessment["method"]]["per_class"].items():
+        row = assessment["by_class"][name]
+        assert re.search(rf"{name} +{row['training_events']} +\d+ +{row['events']} +{figures['ap']:.2f} ", caplog.text)
+    assert assessment["verdicts"][0] in caplog.text

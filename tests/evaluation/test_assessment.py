@@ -1,0 +1,49 @@
+import json
+
+import pytest
+from made_up_systems import one_clip
+
+from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.reading import Recording
+from pmam_plugin.evaluation.assessment import assess
+from pmam_plugin.evaluation.reference import Reference
+
+
+def events_of(name, start, count):
+    return [Event(start + 2 * number, start + 2 * number + 1, name) for number in range(count)]
+
+
+def test_each_class_gets_its_figures_its_verdict_and_its_mistakes():
+    good, lost, rare = events_of("good", 0, 20), events_of("lost", 40, 10), events_of("rare", 70, 2)
+    confused = [event._replace(label="good", confidence=0.6) for event in lost[:4]]
+    scores, reference = one_clip([*good[:16], *confused, *rare, Event(90, 91, "absent", 0.9)], [*good, *lost, *rare])
+    training = [Recording("t", None, 60, tuple(good[:7])), Recording("w", None, 10, tags=("rare",))]
+    found = json.loads(json.dumps(assess(scores, reference, dict.fromkeys(scores["x"].classes, 0.5), training)))
+    rows = found["by_class"]
+    assert [rows["good"][key] for key in ("training_events", "events", "ap", "precision", "recall")] == [
+        7,
+        20,
+        0.8,
+        0.8,
+        0.8,
+    ]
+    assert (rows["rare"]["training_tags"], rows["absent"]["false_alarms"]) == (1, 1)
+    assert [row["verdict"] for row in rows.values()] == ["not tested", "learned", "not learned", "too few to tell"]
+    assert [verdict.split(": ")[-1] for verdict in found["verdicts"]] == ["lost.", "rare.", "absent."]
+    assert found["confusions"] == {"good": {"lost": 4}}
+    first_two = [(one["kind"], one["label"], one["onset"], one["true_label"]) for one in found["mistakes"][:2]]
+    assert first_two == [("missed", "lost", 40, None), ("false alarm", "good", 40, "lost")]
+
+
+def test_a_run_that_learned_nothing_and_a_small_test_are_told_so():
+    verdicts = assess(*one_clip([], events_of("a", 0, 8)), {"a": 0.5})["verdicts"]
+    assert "With 8 events, the set is too small" in verdicts[0]
+    assert "The model has not learned" in verdicts[1]
+
+
+def test_what_constant_scores_would_find_does_not_count_as_learned():
+    constant = one_clip([Event(0, 1, "a")], [Event(0, 1, "a")], seconds=1)[0]["x"]
+    events = {str(clip): [Event(0, 1, "a")] if clip % 3 else [] for clip in range(30)}
+    found = assess(dict.fromkeys(events, constant), Reference(events, dict.fromkeys(events, 1), 30), {"a": 0.5})
+    assert found["by_class"]["a"]["ap"] == pytest.approx(2 / 3)
+    assert found["by_class"]["a"]["verdict"] == "not learned"

@@ -1,0 +1,121 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from made_up_systems import CLASSES, HALF, one_clip, random_system, tables
+
+from pmam_plugin.corpus.labels import Event
+from pmam_plugin.evaluation.library import sed_scores_eval
+from pmam_plugin.evaluation.metrics import event_map, event_metrics, psds, score_metrics, segment_metrics
+from pmam_plugin.evaluation.psds import PSDS1, PSDS2
+from pmam_plugin.evaluation.reference import Reference
+from pmam_plugin.evaluation.scores import Scores
+
+
+@pytest.mark.parametrize("scenario", [PSDS1, PSDS2])
+@pytest.mark.parametrize(("seed", "levels"), list(itertools.product(range(4), [None, 5])))
+@pytest.mark.parametrize("shape", [{}, {"clips": 40, "seconds": 4.0, "noise": 0.09}])  # few false alarms are allowed
+def test_psds_equals_sed_scores_evals_own_counting(scenario, seed, levels, shape):
+    scores, reference = random_system(seed, levels=levels, **shape)
+    value, by_class, *_ = sed_scores_eval.intersection_based.psds(
+        tables(scores), reference.triples(), reference.durations, **scenario._asdict()
+    )
+    result = psds(scores, reference, scenario)
+    assert 0 < np.mean(list(by_class.values())) < 1
+    assert result.value == pytest.approx(value, abs=1e-12)
+    assert result.by_class == pytest.approx(by_class, abs=1e-12)
+
+
+@pytest.mark.parametrize(("seed", "noise"), [(0, 0.1), (1, 0.2), (2, 0.15)])
+def test_f1_scores_equal_sed_scores_evals_on_the_full_scores(seed, noise):
+    scores, reference = random_system(seed, noise=noise, seconds=7.5)
+    metrics, inputs = score_metrics(scores, reference), (tables(scores), reference.triples())
+    expected = {
+        "collar_f1": sed_scores_eval.collar_based.fscore(
+            *inputs, 0.5, onset_collar=0.2, offset_collar=0.2, offset_collar_rate=0.2
+        ),
+        "intersection_f1": sed_scores_eval.intersection_based.fscore(
+            *inputs, 0.5, dtc_threshold=0.5, gtc_threshold=0.5
+        ),
+        "segment_f1": sed_scores_eval.segment_based.fscore(*inputs, reference.durations, 0.5, segment_length=1),
+    }
+    for name, (f1, *_) in expected.items():
+        assert (metrics[name], metrics[f"{name}_micro"]) == pytest.approx((f1["macro_average"], f1["micro_average"]))
+
+
+def test_false_alarms_in_empty_clips_count_except_in_the_challenges_figure():
+    edges = np.array([0.0, 1, 2])
+    scores = {"x": Scores(edges, np.array([[0.6], [0]]), ("a",)), "y": Scores(edges, np.array([[0.9], [0]]), ("a",))}
+    metrics = score_metrics(scores, Reference({"x": [Event(0, 1, "a")], "y": []}, {"x": 36.0, "y": 36.0}, 2))
+    assert (metrics["psds1"], metrics["psds1_dcase"]) == pytest.approx((0.5, 1))  # one false alarm is 50 an hour
+
+
+@pytest.mark.parametrize(("seed", "levels"), list(itertools.product(range(3), [None, 5])))
+def test_event_map_is_the_area_under_sed_scores_evals_interpolated_curves(seed, levels):
+    scores, reference = random_system(seed, levels=levels)
+    curves = sed_scores_eval.intersection_based.precision_recall_curve(tables(scores), reference.triples(), **HALF)
+    expected = {
+        name: sum((high - low) * precision[recall >= high].max() for low, high in itertools.pairwise(np.unique(recall)))
+        for name, (precision, recall, *_) in curves.items()
+    }
+    metrics = score_metrics(scores, reference)
+    assert {name: figures["ap"] for name, figures in metrics["per_class"].items()} == pytest.approx(expected)
+    assert metrics["event_map"] == event_map(scores, reference) == pytest.approx(np.mean([*expected.values()]))
+    assert 0.05 < metrics["event_map"] < 1
+
+
+def test_segment_figures_equal_sed_scores_evals():
+    scores, reference = random_system(0, clips=30)
+    reference = replace(reference, durations={clip: found.end for clip, found in scores.items()})
+    inputs = (tables(scores), reference.triples(), reference.durations)
+    library = sed_scores_eval.segment_based
+    expected = {
+        "mpauc": library.auroc(*inputs, segment_length=1, max_fpr=0.1)[0]["mean"],
+        "mauc": library.auroc(*inputs, segment_length=1)[0]["mean"],
+        "segment_f1_best": library.best_fscore(*inputs, segment_length=1)[0]["macro_average"],
+    }
+    metrics = segment_metrics(scores, reference)
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected)
+
+
+def test_a_class_that_is_in_every_segment_has_no_auc_and_makes_no_nan():
+    true = [Event(0, 100, "always"), Event(3, 5, "once")]
+    assert segment_metrics(*one_clip(true, true))["mpauc"] == 1
+    assert segment_metrics(*one_clip(true[:1], true[:1])) == {}
+
+
+def figures_of(metrics):
+    return {name: value for name, value in metrics.items() if isinstance(value, float)}
+
+
+def test_an_unjudged_stretch_counts_as_if_it_were_cut_off():
+    scores, reference = random_system(3)
+    rng = np.random.default_rng(0)
+    longer = {
+        clip: Scores.joined([found, Scores(np.append(found.end, np.arange(8.0, 30)), np.zeros((22, 3)), CLASSES)])
+        for clip, found in scores.items()
+    }
+    longer = {
+        clip: replace(
+            found, values=np.where(found.boundaries[:-1, None] >= 10, rng.random(found.values.shape), found.values)
+        )
+        for clip, found in longer.items()
+    }
+    quiet = {clip: found.between(0, 10) for clip, found in longer.items()}
+    whole = replace(reference, durations=dict.fromkeys(scores, 500.0), unjudged={clip: [(10, 310)] for clip in scores})
+    expected = figures_of(score_metrics(quiet, reference))
+    assert figures_of(score_metrics(longer, whole)) == pytest.approx(expected)
+    assert score_metrics(longer, replace(whole, unjudged={}))["event_map"] < expected["event_map"] - 0.05
+
+
+def test_a_detection_of_an_unknown_sound_is_no_false_alarm_though_it_overhangs():
+    true = [Event(10, 12, "a"), Event(50, 52, "a")]
+    detected = [Event(10, 12, "a", 0.6), Event(19.8, 22.3, "a", 0.9), Event(49, 60, "a", 0.7)]
+    scores, reference = one_clip(detected, true)
+    reference = replace(reference, unjudged={"x": [(20, 22), (45, 70)]})
+    for metrics in (score_metrics(scores, reference), event_metrics({"x": detected}, reference)):
+        assert metrics["collar_f1"] == metrics["intersection_f1"] == 1
+    assert event_map(scores, reference) == psds(scores, reference).value == 1
+    long_overhang, _ = one_clip([*detected, Event(22, 26, "a", 0.9)], true)
+    assert score_metrics(long_overhang, reference)["intersection_f1"] == pytest.approx(0.8)
