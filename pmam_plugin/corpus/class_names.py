@@ -18,7 +18,7 @@ class Mark(enum.Enum):
     """A sound that nobody identified, so it could be of any class."""
     ANNOTATED = "Annotated"
     """A stretch that was gone through. If a recording has any, the rest of it was not."""
-    UNWANTED = enum.auto()
+    UNWANTED = "Unwanted"
     """A sound of a class that is not wanted, so it is background."""
 
 
