@@ -25,7 +25,8 @@ from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.evaluation.selection import Criterion
 from pmam_plugin.evaluation.tuning import candidate_filters, tune_filters, tune_thresholds
-from pmam_plugin.hardware import choose_device, reuse_freed_memory
+from pmam_plugin.hardware import choose_device
+from pmam_plugin.kernels.allocator import reuse_freed_memory
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.prototypes.clustering import GaussianMixture
@@ -139,8 +140,9 @@ def loading(folder: Path) -> Figures:
     mel = bench.trunk.mel(bench.clips[range(18)].audio)
 
     def load() -> None:
-        moved, _ = augment.rearrange(mel, bench.clips[range(18)])
-        augment.recolour(moved), augment.recolour(moved)
+        moved = augment.shift_and_mix(bench.clips[range(18)]._replace(mel=mel))
+        for _ in ("student", "teacher"):
+            augment.warp_and_filter(moved)
 
     return {"loading_clips_per_second": 18 / fastest(load, 10)}
 

@@ -22,10 +22,8 @@ def predict(
 ) -> None:
     """Detect events in recordings of any length: a DESED table, frame scores, and Audacity and Raven labels."""
     from pmam_plugin import prediction
-    from pmam_plugin.hardware import reuse_freed_memory
     from pmam_plugin.prediction import Detector
 
-    reuse_freed_memory()
     formats = ["audacity", "raven", *(["plots"] if plot else [])]
     faults = prediction.predict(Detector.load(model, device, precision), audio, out, method=method, formats=formats)
     print(f"Events are in {out / 'events.tsv'}")

@@ -126,7 +126,7 @@ def _level(ap: float, chance_ap: float) -> str:
 
 def _verdicts(rows: Mapping[str, ClassRow]) -> list[str]:
     events = sum(row.events for row in rows.values())
-    event_map, chance = np.mean([(row.ap, row.chance_ap) for row in rows.values() if row.events], 0)
+    event_map, chance = np.array([(row.ap, row.chance_ap) for row in rows.values() if row.events]).mean(0)
     verdicts = []
     if events < FEW_EVENTS_IN_ALL:
         verdicts.append(f"With {events} events, the set is too small to tell how well the model has learned.")

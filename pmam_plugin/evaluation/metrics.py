@@ -84,7 +84,7 @@ def score_metrics(
 def segment_metrics(scores: Mapping[str, Scores], reference: Reference) -> Metrics:
     """The areas under the ROC of one-second segments. A class that is in every segment has none, and is left out."""
     timeline = Timeline.of(reference, scores)
-    per_class = {}
+    per_class: Metrics = {}
     for name in timeline.truth:
         segments = Segments.of(timeline, name, timeline.joined(name, timeline.tracks(name, scores)))
         if (area := segments.auc()) is not None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmam_plugin.audio.decoding import find_files
+from pmam_plugin.audio.finding import find_files
 from pmam_plugin.corpus.labels import Event
 from pmam_plugin.corpus.tables import as_text, from_text
 from pmam_plugin.errors import InputError

@@ -3,8 +3,6 @@
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 
-import numpy as np
-
 from pmam_plugin.config.decoding_settings import PostprocessorSettings
 from pmam_plugin.corpus import maestro
 from pmam_plugin.errors import InputError, suggestion
@@ -82,7 +80,7 @@ def tune_filters(
             tracks = timeline.tracks(name, scores)
             merits = [criterion.class_score(timeline, name, candidate(tracks)) for candidate in filters]
             merits[0] += criterion.margin / len(timeline.truth[name])
-            chosen[name] = filters[np.argmax(merits)]
+            chosen[name] = filters[merits.index(max(merits))]
     return chosen
 
 

@@ -127,7 +127,7 @@ class Detector:
 
     def require_backbones(self) -> None:
         """Raise an InputError if a member cannot take audio, as it reads stored embeddings."""
-        if any(member.model.trunk.backbone.reads_files for member in self.members):
+        if any(member.model.trunk.embedding_source == "files" for member in self.members):
             raise InputError(
                 "This model reads stored embeddings, so it scores only the splits of a data file. For any audio, "
                 "train with a backbone, such as model.backbone.name=beats."
@@ -199,7 +199,7 @@ class Detector:
         engines = self.engines()
         if isinstance(audio, str | Path):
             path = Path(audio)
-            return _Opened(ScoreStream(engines, audio_header(path).rate, path), stream_audio(path, None))
+            return _Opened(ScoreStream(engines, audio_header(path).sample_rate, path), stream_audio(path, None))
         if sample_rate is None:
             raise InputError("An array of audio needs its sample_rate.")
         samples = as_samples(audio)

@@ -22,7 +22,7 @@ def write_audacity(path: Path, audio: Path, events: Sequence[Event]) -> None:
 
 def write_raven(path: Path, audio: Path, events: Sequence[Event]) -> None:
     """Events have no frequency range, so selections span the whole band."""
-    highest = audio_header(audio).rate / 2
+    highest = audio_header(audio).sample_rate / 2
     rows = [
         (
             number,

@@ -41,7 +41,7 @@ def detect_in_files(
     under_way: deque[_Open] = deque()
     for recording in recordings:
         try:
-            scores = ScoreStream(engines, audio_header(recording.path).rate, recording.path)
+            scores = ScoreStream(engines, audio_header(recording.path).sample_rate, recording.path)
             under_way.append(_Open(recording, scores, Stream(scores, chosen)))
             for chunk in stream_audio(recording.path, None):
                 scores.feed(chunk)
