@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,13 @@ def clips_of(data_file):
     corpus = load_corpus(data_file)
     paths = [r.path for split in corpus.splits.values() for r in split.recordings]
     return Clips(corpus, {path: cached_audio(path, 16_000, data_file.parent / "cache") for path in paths}, GRID)
+
+
+def relisted(clips, split, **changes):
+    """The same clips, with those fields changed in every recording of a split."""
+    old = clips.corpus.splits[split]
+    new = replace(old, recordings=tuple(replace(recording, **changes) for recording in old.recordings))
+    return replace(clips, corpus=replace(clips.corpus, splits=clips.corpus.splits | {split: new}))
 
 
 def random_batch(grid, clips=6, classes=3, prototypes=4):

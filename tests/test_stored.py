@@ -1,12 +1,20 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
+import torch
+import yaml
 from conftest import ROOT, noise
+from safetensors.torch import load_file
 
-from pmam_plugin import Detector
+from pmam_plugin import Detector, pipeline
+from pmam_plugin.config import load_config
+from pmam_plugin.config.migration import fingerprinted
+from pmam_plugin.errors import InputError
 from pmam_plugin.models.storage import MODEL_FORMAT
 from pmam_plugin.prediction.detector import DETECTOR_FORMAT
+from pmam_plugin.training.phase import Phase
 
 STORED = ROOT / "tests" / "stored"
 
@@ -19,3 +27,33 @@ def test_stored_models_of_every_format_give_the_scores_that_they_gave(version, n
     audio = noise(3) * np.sin(np.linspace(0, 9, 48_000, dtype=np.float32)) ** 4
     np.testing.assert_allclose(detector.scores(audio, 16_000).values, np.load(folder / "scores.npy"), atol=1e-4)
     assert list(detector.postprocessing) == list(json.loads((folder / "detector.json").read_text())["postprocessing"])
+
+
+def test_an_unfinished_run_of_format_1_continues_to_the_weights_that_its_own_release_gave(tmp_path, monkeypatch):
+    """It was stopped in the second of fine-tuning's two epochs, which have two steps each."""
+    stored = shutil.copytree(STORED / "format-1/unfinished_run", tmp_path / "stored")
+    before = {path.name.removesuffix(".partial") for path in (stored / "run/stages").iterdir()}
+    step, steps = Phase.training_step, []
+
+    def noted_step(phase, batch):
+        steps.append(phase.global_step)
+        return step(phase, batch)
+
+    monkeypatch.setattr(Phase, "training_step", noted_step)
+    results = pipeline.run(load_config(stored / "run/config.yaml"), stored / "corpus/data.yaml", stored / "run")
+    assert set(results["stages"]) >= before
+    assert steps == [2, 3]
+    weights = load_file(stored / "run/model/model.safetensors")
+    torch.testing.assert_close(weights, load_file(stored / "finished.safetensors"), atol=2e-3, rtol=0)
+
+
+def test_every_later_setting_says_what_format_1_did():
+    """One that is missing from ADDED_SINCE_FORMAT_1 shows here as an extra key."""
+    path = STORED / "format-1/unfinished_run/run/config.yaml"
+    assert json.loads(json.dumps(fingerprinted(load_config(path)))) == yaml.safe_load(path.read_text())
+
+
+def test_settings_of_a_later_format_are_refused(tmp_path):
+    (tmp_path / "config.yaml").write_text("format: 99\nseed: 1")
+    with pytest.raises(InputError, match="format 99 needs a newer pmam_plugin"):
+        load_config(tmp_path / "config.yaml")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from pmam_plugin.config.migration import is_stored_config, migrated
 from pmam_plugin.config.model import CrnnSettings
 from pmam_plugin.config.run_settings import Config
 from pmam_plugin.errors import InputError, suggestion
@@ -34,7 +35,8 @@ class _Layer(NamedTuple):
     """The settings of one file."""
 
     tree: Tree
-    is_preset: bool
+    is_preset: bool = False
+    is_complete: bool = False  # it replaces the layers before it
 
 
 def load_config(source: str | Path, overrides: Sequence[str] = (), *, fast_dev_run: bool = False) -> Config:
@@ -53,9 +55,9 @@ def load_config(source: str | Path, overrides: Sequence[str] = (), *, fast_dev_r
     tree = Config().model_dump()
     if any(_names_a_crnn(layer.tree) for layer in layers):
         tree["model"] = CrnnSettings().model_dump()
-    layers += [_Layer(_override_tree(override), is_preset=False) for override in overrides]
+    layers += [_Layer(_override_tree(override)) for override in overrides]
     for layer in layers:
-        tree = _merge(tree, layer.tree)
+        tree = layer.tree if layer.is_complete else _merge(tree, layer.tree)
     by_hand = frozenset(key for layer in layers if not layer.is_preset for key in _leaf_keys(layer.tree))
     config = _validate(tree, by_hand, source)
     return _validate(_shorten(config), by_hand, source) if fast_dev_run else config
@@ -98,13 +100,15 @@ def _read_with_parents(source: str, folder: Path, children: tuple[Path, ...]) ->
         raise InputError(f"{path}: extends itself.")
     tree = read_yaml(path)
     tree.pop("data", None)  # one file may serve as both --config and --data
+    if is_stored_config(tree):
+        return [_Layer(migrated(tree, path), is_complete=True)]
     parents = tree.pop("extends", None) or []
     inherited = [
         layer
         for parent in (parents if isinstance(parents, list) else [parents])
         for layer in _read_with_parents(str(parent), path.parent, (*children, path))
     ]
-    return [*inherited, _Layer(tree, path.is_relative_to(PRESETS.resolve()))]
+    return [*inherited, _Layer(tree, is_preset=path.is_relative_to(PRESETS.resolve()))]
 
 
 def _merge(base: Tree, changes: Tree) -> Tree:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from pmam_plugin.config.base import Settings
 from pmam_plugin.config.decoding_settings import DecodeSettings, PostprocessorSettings, SelectionSettings
@@ -60,6 +60,8 @@ class Config(Settings):
     """The classes to detect, in order. Null takes them from the training labels."""
     max_clips: PositiveInt | None = None
     """Use only this many recordings of each split, for a quick trial."""
+    max_unlabelled_hours: PositiveFloat | None = None
+    """Train on a seeded sample of the unlabelled audio, spread over its recordings. The rest is never converted."""
     embeddings: Path | None = None
     """The folder of the baseline's HDF5 files, for the `stored` backbone."""
     start_from: Path | None = None

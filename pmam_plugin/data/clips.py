@@ -76,6 +76,14 @@ class Clips(Dataset[Batch]):
         is_blank = clip.recording.events is not None and not self._has_strong(clip, self.grid.frames)
         return "unlabeled" if is_blank and "unlabeled" in self.splits else clip.split
 
+    def seconds_in_file(self, recording: Recording, frame: int) -> float:
+        """When a frame starts. Of a recording with `excerpts`, only those are here, one clip each."""
+        seconds_a_frame = self.grid.hop / self.grid.sample_rate
+        if not recording.excerpts:
+            return frame * seconds_a_frame
+        excerpt, within = divmod(frame, self.grid.frames)
+        return recording.excerpts[excerpt][0] + within * seconds_a_frame
+
     @property
     def splits_tagged_recordings(self) -> bool:
         """Whether some recording with tags gives several clips."""

@@ -1,14 +1,16 @@
 """What every stage of a run is given."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torch.utils.data import Dataset
 
 from pmam_plugin.audio.cache import CachedAudio
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config import Config
+from pmam_plugin.config.migration import fingerprinted
 from pmam_plugin.corpus.reading import Corpus, Recording, Split
 from pmam_plugin.corpus.roles import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
@@ -20,7 +22,7 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.files import fingerprint
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.pipeline.converting import convert_audio
-from pmam_plugin.pipeline.stages import Facts, RunFolder, Stage
+from pmam_plugin.pipeline.stages import RunFolder, Stage, Work
 from pmam_plugin.training.processes import Cluster
 
 MIXTURES = ("mixtures",)  # among the keys of `RunContext.embedded`
@@ -56,7 +58,12 @@ class RunContext:
         """The processes that share the run."""
         return self.folder.cluster
 
-    def stage(self, name: str, inputs: object, work: Callable[[Path], Facts | None], revision: int = 0) -> Stage:
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings as they go into fingerprints."""
+        return fingerprinted(self.config)
+
+    def stage(self, name: str, inputs: object, work: Work, revision: int = 0) -> Stage:
         """See `RunFolder.stage`."""
         return self.folder.stage(name, inputs, work, revision)
 

@@ -42,9 +42,10 @@ def training_feed(run: RunContext, stage_name: str, trunk: Trunk, clips: Clips, 
     return Feed(mixed, BatchPlan(pools, seed, run.cluster.rank, run.cluster.world))
 
 
-def feed_inputs(run: RunContext) -> dict[str, object]:
-    """For a phase's fingerprint: what decides its feed, besides the corpus and the phase's own settings."""
-    return {"mixtures": _with_mixtures(run, run.clips()).identity, "processes": run.cluster.world}
+def phase_inputs(run: RunContext) -> dict[str, object]:
+    """For a phase's fingerprint: what decides its feed and its steps, besides the corpus and its own settings."""
+    runtime = run.config.runtime.model_dump(include={"accumulate", "compile", "speedups"}, exclude_defaults=True)
+    return {"mixtures": _with_mixtures(run, run.clips()).identity, "processes": run.cluster.world, **runtime}
 
 
 def _with_mixtures(run: RunContext, clips: Clips) -> WithMixtures:

@@ -13,7 +13,7 @@ from pmam_plugin.models.building import add_heads
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.feeding import feed_inputs, training_feed
+from pmam_plugin.pipeline.feeding import phase_inputs, training_feed
 from pmam_plugin.pipeline.scoring import validation_score
 from pmam_plugin.pipeline.self_training import has_gaps, pseudo_strong_labels, self_labelled_clips
 from pmam_plugin.pipeline.stages import MODEL, TRUNK, Facts, Stage
@@ -74,10 +74,10 @@ def _phase_stage(run: RunContext, task: _Task, previous: Stage, phase: PhaseName
         "start": previous.id,
         "data": run.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS]),
         "pseudo_labels": task.labels_from,
-        "settings": run.config.finetune.model_dump(exclude=not_this_phases),
-        "decode": run.config.decode.model_dump(),
+        "settings": {key: value for key, value in run.settings["finetune"].items() if key not in not_this_phases},
+        "decode": run.settings["decode"],
         "precision": run.config.runtime.precision,
-        **feed_inputs(run),
+        **phase_inputs(run),
     }
     return run.stage(f"{task.name}-{phase}", inputs, partial(_train_phase, run, task, previous, phase))
 

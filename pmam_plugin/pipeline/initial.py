@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pmam_plugin.config import Config
+from pmam_plugin.config.migration import fingerprinted
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import content_fingerprint
 from pmam_plugin.models.building import build_trunk
@@ -22,7 +23,7 @@ def initial_trunk(folder: RunFolder, config: Config, clip_seconds: float) -> Sta
 
 
 def _model_inputs(config: Config) -> dict[str, Any]:
-    settings = config.model.model_dump()
+    settings = fingerprinted(config)["model"]
     backbone = _with_weights_by_content(settings["backbone"])
     return settings | {"backbone": backbone | {"options": _with_weights_by_content(backbone["options"])}}
 

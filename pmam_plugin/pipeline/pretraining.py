@@ -21,7 +21,7 @@ from pmam_plugin.hardware import autocast, full_precision
 from pmam_plugin.models.pmam import PmamTrunk
 from pmam_plugin.models.storage import load_trunk, save_model, save_weights
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.feeding import feed_inputs, training_feed
+from pmam_plugin.pipeline.feeding import phase_inputs, training_feed
 from pmam_plugin.pipeline.stages import TRUNK, Facts, Stage
 from pmam_plugin.pipeline.storing import store_arrays
 from pmam_plugin.prototypes.clustering import Prototypes
@@ -111,7 +111,7 @@ def _fit_norm(run: RunContext, previous: Stage, folder: Path) -> None:
 def _prototypes_stage(run: RunContext, previous: Stage, number: int) -> Stage:
     inputs = {
         "trunk": previous.id,
-        "settings": run.config.pretrain.prototypes.model_dump(),
+        "settings": run.settings["pretrain"]["prototypes"],
         "processes": run.cluster.world,
         **_common_inputs(run),
     }
@@ -175,10 +175,11 @@ def _measure_usage(labels: ShardedArrays, clips: int, number: int, logs: Path) -
 
 def _masked_stage(run: RunContext, previous: Stage, prototypes: Stage | None, number: int) -> Stage:
     name = f"pretrain-{number}"
+    settings = run.settings["pretrain"]
     inputs = {
         "start": (prototypes or previous).id,
-        "settings": run.config.pretrain.model_dump(exclude={"iterations", "prototypes"}),
-        **feed_inputs(run),
+        "settings": {key: value for key, value in settings.items() if key not in ("iterations", "prototypes")},
+        **phase_inputs(run),
         **_common_inputs(run),
     }
     return run.stage(name, inputs, partial(_train_masked, run, name, previous, prototypes))

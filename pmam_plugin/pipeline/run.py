@@ -8,10 +8,12 @@ from pathlib import Path
 import yaml
 
 from pmam_plugin.config import Config
+from pmam_plugin.config.migration import CONFIG_FORMAT
 from pmam_plugin.corpus.copies import find_copies
 from pmam_plugin.corpus.reading import Corpus, load_corpus
 from pmam_plugin.corpus.roles import TRAINING_SPLITS, VALIDATION_SPLITS
 from pmam_plugin.corpus.summary import describe, describe_copies
+from pmam_plugin.data.excerpting import cap_unlabelled
 from pmam_plugin.files import write_text
 from pmam_plugin.models.storage import load_model, load_trunk
 from pmam_plugin.pipeline.checks import check_settings, check_trunk, labelled_splits
@@ -20,6 +22,7 @@ from pmam_plugin.pipeline.finetuning import finetune
 from pmam_plugin.pipeline.initial import initial_trunk
 from pmam_plugin.pipeline.pretraining import Pretrained, pretrain
 from pmam_plugin.pipeline.provenance import provenance
+from pmam_plugin.pipeline.publishing import publish
 from pmam_plugin.pipeline.reporting import REPORT, report
 from pmam_plugin.pipeline.scoring import finish_detector
 from pmam_plugin.pipeline.stages import CONFIG, MODEL, TRUNK, Facts, RunFolder, Stage
@@ -63,12 +66,14 @@ def _prepare(config: Config, folder: RunFolder, corpus: Corpus, initial: Stage) 
     """Convert the audio, leave copies of held-out clips out, and embed what the backbone is to hear only once."""
     trunk = load_trunk(initial.folder / TRUNK)
     check_trunk(config, trunk)
+    clip_seconds = trunk.grid.samples / trunk.grid.sample_rate
+    corpus = cap_unlabelled(corpus, config.max_unlabelled_hours, clip_seconds, config.seed)
     run = RunContext.open(config, folder, corpus, trunk)
     copies = run.cluster.on_main(partial(find_copies, corpus, run.audio))
     for note in describe_copies(copies):
         log.warning("%s", note)
     run = replace(run, corpus=corpus.without(copies))
-    settings = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
+    settings = yaml.safe_dump({"format": CONFIG_FORMAT, **config.model_dump(mode="json")}, sort_keys=False)
     run.cluster.on_main(partial(write_text, folder.path / CONFIG, settings))
     return embed_once(run, initial, trunk) if trunk.embeds and not trunk.backbone.reads_files else run
 
@@ -90,7 +95,7 @@ def _train_and_publish(run: RunContext, initial: Stage, *, finetunes: bool) -> F
     results["training_data"] = run.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS])
     results |= provenance(run)
     results["config"] = run.config.model_dump(mode="json")
-    run.folder.publish(outputs, results)
+    publish(run.folder, outputs, results, {})
     return results
 
 

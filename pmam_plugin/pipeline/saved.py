@@ -11,6 +11,7 @@ from pmam_plugin.corpus.roles import TEST_SPLITS
 from pmam_plugin.files import content_fingerprint
 from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.provenance import provenance
+from pmam_plugin.pipeline.publishing import publish
 from pmam_plugin.pipeline.scoring import finish_detector, score_splits, scored_outputs
 from pmam_plugin.pipeline.stages import Facts, RunFolder
 from pmam_plugin.prediction.detector import Detector, model_folder
@@ -42,7 +43,7 @@ def score_saved(
     with folder.claimed():
         stage = run.stage(name, inputs, partial(score_splits, run, detector, splits))
         results = stage.facts | provenance(run)
-        folder.publish(scored_outputs(stage), results)
+        publish(folder, scored_outputs(stage), results, {})
     return results
 
 
@@ -67,7 +68,7 @@ def ensemble(models: Sequence[str | Path], config: Config, data_file: str | Path
     with folder.claimed():
         outputs, results = finish_detector(run, source, lambda: detector)
         results |= {"members": members, **provenance(run)}
-        folder.publish(outputs, results)
+        publish(folder, outputs, results, {})
     return results
 
 

@@ -1,30 +1,25 @@
 """Stages: inputs and settings in, a folder out, published by rename under a fingerprint of both."""
 
+import json
 import logging
-import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from tqdm import tqdm
 
-from pmam_plugin.errors import InputError
-from pmam_plugin.files import (
-    RESULTS,
-    RUN_FORMAT,
-    fingerprint,
-    read_versioned,
-    remove,
-    replacing,
-    write_json,
-    write_text,
-)
-from pmam_plugin.pipeline.energy import EMISSIONS, collect_emissions, tracking_energy
+from pmam_plugin.config.loading import read_yaml
+from pmam_plugin.config.migration import is_stored_config
+from pmam_plugin.errors import InputError, some_of
+from pmam_plugin.files import RESULTS, RUN_FORMAT, fingerprint, read_versioned, remove, write_json, write_text
+from pmam_plugin.pipeline.energy import ENERGY, emissions_files, tracking_energy
+from pmam_plugin.pipeline.integrity import damaged_files, file_digests
 from pmam_plugin.training.loop import CHECKPOINT
 from pmam_plugin.training.processes import Cluster
 
@@ -35,12 +30,15 @@ CLOCK = "seconds.txt"
 CONFIG = "config.yaml"
 MODEL = "model"
 TRUNK = "trunk"
-OUTPUTS = (RESULTS, "model", "trunk", "scores", "reference", "codecarbon", "report.html")
+OUTPUTS = (RESULTS, MODEL, TRUNK, "scores", "reference", ENERGY, "report.html")
 Facts = dict[str, Any]
+Work = Callable[[Path], Facts | None]
 
 
 @dataclass(frozen=True)
 class Stage:
+    """A finished stage."""
+
     name: str
     folder: Path
     facts: Facts
@@ -48,111 +46,134 @@ class Stage:
 
     @property
     def id(self) -> str:
+        """Its name and fingerprint, which stand for its result among a later stage's inputs."""
         return self.folder.name
 
 
 class RunFolder:
-    """Stages are never overwritten: other settings give other folders, so going back to earlier ones is free."""
+    """A sound stage is never overwritten: other settings give other folders, so going back to earlier ones is free."""
 
     def __init__(self, path: Path, cluster: Cluster, seed: int) -> None:
-        self.path, self.cluster, self.seed = path, cluster, seed
+        self.path = path
+        self.cluster = cluster
+        self.seed = seed
         self.finished: list[Stage] = []
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
+        """Keep other processes out of this run."""
         lock = FileLock(self.path / "stages" / ".lock")
-
-        def claim() -> None:
-            foreign = [name for name in (*OUTPUTS, "config.yaml") if (self.path / name).exists()]
-            if foreign and not (self.path / "stages").is_dir():
-                raise InputError(f"{self.path}: is not a run, and its {foreign[0]} would be replaced. Choose another.")
-            (self.path / "stages").mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                raise InputError(f"{self.path}: another process is working on this run.") from None
-            for abandoned in (*self.path.glob(".*.draft"), *self.path.glob(".*.old")):
-                remove(abandoned)
-
-        self.cluster.on_main(claim)
+        self.cluster.on_main(partial(self._claim, lock))
         try:
             yield
         finally:
             lock.release()
 
     def logs(self, work_folder: Path) -> Path:
+        """Where the stage that works in that folder writes for TensorBoard."""
         return self.path / "logs" / work_folder.stem
 
-    def stage(self, name: str, inputs: object, work: Callable[[Path], Facts | None], revision: int = 0) -> Stage:
-        """Call `work` on every process, unless it has been done with the same `inputs`."""
+    def stage(self, name: str, inputs: object, work: Work, revision: int = 0) -> Stage:
+        """Call `work` on every process, unless it has been done with the same inputs and its result is whole.
+
+        Args:
+            name: The stage's name.
+            inputs: Everything besides the seed that its result depends on, as JSON can hold it.
+            work: Writes into the folder that it is given, and returns any facts worth keeping.
+            revision: Raised by a release that computes something else from the same inputs.
+        """
         if revision:
             inputs = {"revision": revision, "inputs": inputs}
         folder = self.path / "stages" / f"{name}-{fingerprint(RUN_FORMAT, self.seed, inputs)[:10]}"
-        if self.cluster.on_main(folder.exists):
+        if self.cluster.on_main(partial(_keep_if_whole, folder)):
             log.info("%s: already done", name)
         else:
             self._run(name, folder, inputs, work)
-        record = self.cluster.on_main(lambda: read_versioned(folder / RECORD, RUN_FORMAT))
+        record = self.cluster.on_main(partial(read_versioned, folder / RECORD, RUN_FORMAT))
         self.finished.append(Stage(name, folder, record["facts"], record["seconds"]))
         return self.finished[-1]
 
-    def _run(self, name: str, folder: Path, inputs: object, work: Callable[[Path], Facts | None]) -> None:
-        partial = folder.with_suffix(".partial")
-        log.info("%s: %s", name, "continuing" if (partial / CHECKPOINT).exists() else "starting")
-        self.cluster.on_main(lambda: partial.mkdir(exist_ok=True))
+    def _claim(self, lock: BaseFileLock) -> None:
+        foreign = [name for name in (*OUTPUTS, CONFIG) if (self.path / name).exists()]
+        if foreign and not is_run(self.path):
+            raise InputError(f"{self.path}: is not a run, and its {foreign[0]} would be replaced. Choose another.")
+        (self.path / "stages").mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            # On a filesystem without flock, the lock outlives a process that was killed.
+            raise InputError(
+                f"{self.path}: another process is working on this run. If none is, delete the lock {lock.lock_file}."
+            ) from None
+        for abandoned in (*self.path.glob(".*.draft"), *self.path.glob(".*.old")):
+            remove(abandoned)
+
+    def _run(self, name: str, folder: Path, inputs: object, work: Work) -> None:
+        unfinished = folder.with_suffix(".partial")
+        started = time.monotonic() - self.cluster.on_main(partial(_begin, name, unfinished))
         torch.manual_seed(int(fingerprint(self.seed, name), 16))
-        started = time.monotonic() - self.cluster.on_main(lambda: _seconds_so_far(partial))
-        country = self.cluster.settings.energy_country if self.cluster.is_main else None
-        with tracking_energy(country, name, partial):
-            facts = work(partial) or {}
+        with tracking_energy(self.cluster, name, unfinished):
+            facts = work(unfinished) or {}
             self.cluster.wait_for_all()
+        self.cluster.wait_for_all()  # for every node's energy file
         seconds = time.monotonic() - started
-
-        def finish() -> None:
-            write_json(partial / RECORD, {"format": RUN_FORMAT, "inputs": inputs, "seconds": seconds, "facts": facts})
-            partial.rename(folder)
-            for leftover in (folder / CHECKPOINT, folder / CLOCK, *folder.rglob(".*.draft")):
-                remove(leftover)
-
-        self.cluster.on_main(finish)
+        record = {"format": RUN_FORMAT, "inputs": inputs, "seconds": seconds, "facts": facts}
+        self.cluster.on_main(partial(_finish, unfinished, folder, record))
         log.info("%s: done in %s", name, tqdm.format_interval(seconds))
 
-    def publish(self, outputs: dict[str, Path], results: Facts) -> None:
-        """Copy this run's outputs to their fixed names. While results.json is there, it describes the others."""
 
-        def copy() -> None:
-            self._set_earlier_results_aside(results["stages"])
-            for name in OUTPUTS:
-                if name in outputs:
-                    with replacing(self.path / name) as draft:
-                        (shutil.copytree if outputs[name].is_dir() else shutil.copy)(outputs[name], draft)
-                else:
-                    remove(self.path / name)
-            if any((stage.folder / EMISSIONS).exists() for stage in self.finished):
-                collect_emissions([(stage.name, stage.folder) for stage in self.finished], self.path / "codecarbon")
-            write_json(self.path / RESULTS, {**results, "format": RUN_FORMAT})
-
-        self.cluster.on_main(copy)
-
-    def _set_earlier_results_aside(self, stages: list[str]) -> None:
-        earlier = (
-            read_versioned(self.path / RESULTS, RUN_FORMAT)["stages"] if (self.path / RESULTS).exists() else stages
-        )
-        if earlier != stages:
-            target = self.path / "earlier" / fingerprint(earlier)[:10]
-            remove(target)  # if it is there, it is a copy of the same
-            target.mkdir(parents=True)
-            for name in OUTPUTS:
-                if (self.path / name).exists():
-                    (self.path / name).rename(target / name)
-            log.info("The results of other settings or data that were here are now in %s", target)
+def is_run(folder: Path) -> bool:
+    """Whether a run made this folder, even if its stages have been deleted since."""
+    if (folder / "stages").is_dir() or "stages" in (read_record(folder / RESULTS) or {}):
+        return True
+    return (folder / CONFIG).is_file() and is_stored_config(read_yaml(folder / CONFIG))
 
 
-def _seconds_so_far(partial: Path) -> float:
-    """What interrupted attempts spent, up to their last checkpoint. The clock file's date is an attempt's start."""
-    clock, checkpoint = partial / CLOCK, partial / CHECKPOINT
+def read_record(path: Path) -> Facts | None:
+    """A stage.json or results.json, or None if it is absent or damaged. One of a later format is an error."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return read_versioned(path, RUN_FORMAT) if isinstance(record, dict) and "format" in record else None
+
+
+def _keep_if_whole(folder: Path) -> bool:
+    """Whether the stage is done. A damaged one is removed, to be done again."""
+    if not folder.exists():
+        return False
+    record = read_record(folder / RECORD)
+    damaged = damaged_files(folder, record.get("files")) if record else [RECORD]
+    if damaged:
+        log.warning("%s: %s is damaged, so this stage is done again.", folder, some_of(damaged))
+        remove(folder)
+    return not damaged
+
+
+def _begin(name: str, unfinished: Path) -> float:
+    """Make the folder ready for an attempt, and return the seconds that earlier attempts spent on what they left."""
+    unfinished.mkdir(exist_ok=True)
+    checkpoint = unfinished / CHECKPOINT
+    if damaged := damaged_files(unfinished):
+        if checkpoint.exists():
+            log.warning("%s: %s is damaged, so this stage starts again.", unfinished, some_of(damaged))
+        for path in set(unfinished.iterdir()) - set(emissions_files(unfinished)):
+            remove(path)
+    log.info("%s: %s", name, "continuing" if checkpoint.exists() else "starting")
+    clock = unfinished / CLOCK  # its date is an attempt's start
     seconds = 0.0
     if checkpoint.exists() and clock.exists():
-        seconds = float(clock.read_text()) + max(checkpoint.stat().st_mtime - clock.stat().st_mtime, 0)
+        with suppress(ValueError):
+            seconds = float(clock.read_bytes()) + max(checkpoint.stat().st_mtime - clock.stat().st_mtime, 0)
     write_text(clock, repr(seconds))
     return seconds
+
+
+def _finish(unfinished: Path, folder: Path, record: Facts) -> None:
+    for draft in list(unfinished.rglob(".*.draft")):
+        remove(draft)
+    digests = file_digests(unfinished, but=(CHECKPOINT, CLOCK, RECORD))
+    write_json(unfinished / RECORD, record | {"files": digests})
+    unfinished.rename(folder)
+    remove(folder / CHECKPOINT)
+    remove(folder / CLOCK)

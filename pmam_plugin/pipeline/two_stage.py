@@ -76,7 +76,7 @@ def _save_tags(clips: Clips, tags: np.ndarray, folder: Path) -> None:
     rows = []
     for position, found in zip(clips.positions["unlabeled"], tags, strict=True):
         clip = clips.clips[position]
-        start = clip.start * clips.grid.hop / clips.grid.sample_rate
+        start = clips.seconds_in_file(clip.recording, clip.start)
         rows.append((clip.recording.path.name, round(start, 3), ",".join(classes[found])))
     write_table(folder / "model_labelled.tsv", ("filename", "clip_start", "event_labels"), rows)
 

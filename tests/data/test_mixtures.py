@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from conftest import GRID, clips_of
+from conftest import GRID, clips_of, relisted
 
 from pmam_plugin.config.run_settings import MixtureSettings
 from pmam_plugin.data.clip_arrays import ShardedArrays
@@ -69,3 +69,13 @@ def test_a_mixture_depends_on_its_seed_and_position_alone_and_moves_pseudo_label
     assert torch.equal(labelled.pseudo, labelled.strong)
     assert torch.equal(WithMixtures(replace(tones, reads_audio=False), SETTINGS, 1)[[0, 5, 9]].strong, plain.strong)
     assert not torch.equal(WithMixtures(tones, SETTINGS, 2)[[5]].audio, plain.audio[1:2])
+
+
+def test_a_mixture_knows_a_class_to_be_absent_only_where_both_parts_were_judged(tones, tmp_path):
+    clips = relisted(tones, "strong", unjudged=((1, 2),))
+    unjudged = ShardedArrays(tmp_path, "pseudo")  # pseudo labels move with the sound, so they can mark the stretch
+    unjudged.write([(torch.arange(50) >= 25).float().expand(4, 2, 50).mT], 4)
+    mixed = WithMixtures(clips.with_arrays(pseudo=unjudged), SETTINGS, seed=1)
+    batch = mixed[mixed.positions["strong"]]
+    assert torch.equal(batch.judged > 0, (batch.pseudo == 0) | (batch.strong > 0))
+    assert 0.2 < batch.judged.mean() < 0.8

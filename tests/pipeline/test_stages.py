@@ -8,7 +8,10 @@ from safetensors.torch import load_file
 
 from pmam_plugin import Detector, pipeline
 from pmam_plugin.errors import InputError
+from pmam_plugin.files import content_fingerprint
+from pmam_plugin.pipeline.stages import RunFolder
 from pmam_plugin.training.phase import Phase
+from pmam_plugin.training.processes import Cluster
 
 
 @pytest.fixture
@@ -68,7 +71,10 @@ def test_an_interrupted_run_continues_to_the_same_weights(finished_run, data_fil
 
 
 def test_a_run_in_use_and_a_folder_of_other_files_are_left_alone(run_copy, data_file, tmp_path):
-    with FileLock(run_copy / "stages" / ".lock"), pytest.raises(InputError, match="another process"):
+    with (
+        FileLock(run_copy / "stages" / ".lock"),
+        pytest.raises(InputError, match=r"another process .* delete the lock .*stages.\.lock"),
+    ):
         pipeline.run(quick_config(), data_file, run_copy)
     (tmp_path / "mine" / "model").mkdir(parents=True)
     with pytest.raises(InputError, match="is not a run"):
@@ -80,3 +86,77 @@ def test_other_settings_in_the_same_folder_set_the_earlier_results_aside(run_cop
     (earlier,) = (run_copy / "earlier").iterdir()
     assert results_of(earlier) == results_of(finished_run) != results_of(run_copy)
     assert Detector.load(earlier).postprocessing == Detector.load(finished_run).postprocessing
+
+
+@pytest.mark.parametrize("setting", ["runtime.accumulate=2", "runtime.compile=false", "runtime.speedups=false"])
+def test_runtime_settings_that_change_the_weights_are_in_a_phases_fingerprint(data_file, tmp_path, setting):
+    short = "pretrain={iterations: 1, epochs: 1}"
+    first, second = (
+        pipeline.run(quick_config(short, *more), data_file, tmp_path, pretrain_only=True)["stages"]
+        for more in ([], [setting])
+    )
+    assert first[:-1] == second[:-1]
+    assert first[-1] != second[-1]
+
+
+def test_a_stage_of_another_revision_is_done_again(tmp_path):
+    folder, calls = RunFolder(tmp_path, Cluster(quick_config().runtime), 0), []
+    with folder.claimed():
+        for revision in (0, 0, 1, 1):
+            folder.stage("sum", [1, 2], calls.append, revision)
+    assert len(calls) == 2
+
+
+def zero_second_half(path):
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+
+
+def test_running_again_keeps_what_the_user_added_or_changed(run_copy, data_file):
+    (run_copy / "scores/mine.txt").write_text("mine")
+    detector = run_copy / "model/detector.json"
+    original = detector.read_text()
+    detector.write_text(original + "\n")
+    assert redone(run_copy, data_file) == []
+    assert (run_copy / "scores/mine.txt").read_text() == "mine"
+    assert detector.read_text() == original
+    assert [path.read_text() for path in run_copy.glob("earlier/*/model/detector.json")] == [original + "\n"]
+
+
+def test_going_back_and_forth_between_settings_loses_nothing(run_copy, data_file):
+    for number in range(2):
+        (run_copy / "scores/mine.txt").write_text(str(number))
+        redone(run_copy, data_file, "postprocess.median.tune=false")
+        redone(run_copy, data_file)
+    assert sorted(path.read_text() for path in run_copy.glob("earlier/*/scores/mine.txt")) == ["0", "1"]
+
+
+@pytest.mark.parametrize("file", ["model/model.safetensors", "stage.json"])
+def test_a_damaged_stage_is_done_again_and_not_published(run_copy, finished_run, data_file, caplog, file):
+    zero_second_half(next(run_copy.glob(f"stages/detector-*/{file}")))
+    redone(run_copy, data_file)
+    assert f"{file} is damaged" in caplog.text
+    assert content_fingerprint(run_copy / "model") == content_fingerprint(finished_run / "model")
+    assert not (run_copy / "earlier").exists()
+
+
+@pytest.mark.parametrize("damage", ["cut off", "one byte"])
+def test_a_damaged_checkpoint_starts_its_stage_again(tmp_path, damage):
+    def interrupted(work):
+        torch.save(torch.ones(10_000), work / "last.ckpt")
+        raise KeyboardInterrupt
+
+    folder = RunFolder(tmp_path, Cluster(quick_config().runtime), 0)
+    with folder.claimed():
+        with pytest.raises(KeyboardInterrupt):
+            folder.stage("train", [], interrupted)
+        (checkpoint,) = tmp_path.rglob("last.ckpt")
+        content = checkpoint.read_bytes()
+        checkpoint.write_bytes(content[:20_000] + (b"" if damage == "cut off" else b"x" + content[20_001:]))
+        assert folder.stage("train", [], lambda _: {"resumed": checkpoint.exists()}).facts == {"resumed": False}
+
+
+def test_a_run_is_still_a_run_once_its_stages_are_deleted(run_copy, data_file):
+    shutil.rmtree(run_copy / "stages")
+    pipeline.run(quick_config("pretrain.iterations=0"), data_file, run_copy, pretrain_only=True)
+    assert Detector.load(next((run_copy / "earlier").iterdir())).classes
