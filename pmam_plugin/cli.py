@@ -4,6 +4,7 @@ import typer
 
 from pmam_plugin.commands import detect, prepare, train
 from pmam_plugin.console import reporting
+from pmam_plugin.kernels.allocator import reuse_freed_memory
 
 app = typer.Typer(
     help="Sound event detection from much unlabelled audio and few labels.",
@@ -17,5 +18,7 @@ for command in (*prepare.COMMANDS, *train.COMMANDS, *detect.COMMANDS):
 
 
 def main() -> None:
+    """The program's entry point."""
+    reuse_freed_memory()
     with reporting():
         app()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pmam_plugin.console import reporting, show_results
 from pmam_plugin.errors import InputError
+from pmam_plugin.kernels.allocator import reuse_freed_memory
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parser().parse_intermixed_args(argv)
     if arguments.pmam and "=" in arguments.pmam:  # `--pmam seed=1` names no preset
         arguments.pmam, arguments.overrides = "pmam", [arguments.pmam, *arguments.overrides]
+    reuse_freed_memory()
     with reporting():
         _run(arguments)
 

@@ -12,8 +12,33 @@ Tree = dict[str, Any]
 CONFIG_FORMAT = 2  # of a run's config.yaml. Format 1 had no `format` key, and no `data` block.
 
 # Each setting that format 1 did not have, with the value that does what format 1 did.
+_AUGMENT = {"mixup_pairing": "alike", "warp_shape": "half_sine", "mel_edges": False}
+_PHASE = {"warmup_start": 0, "decay_strength": 1.5}
 ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "max_unlabelled_hours": None,
+    "model.pmam.frequency_pooling": "attention",
+    "model.pmam.tagging_heads": None,
+    "model.pmam.projection": "always",
+    "model.pmam.padding": "masked",
+    "model.pmam.local_windows.layout": "flush",
+    **{f"{group}.augment.{key}": value for group in ("pretrain", "finetune") for key, value in _AUGMENT.items()},
+    **{
+        f"{group}.{key}": value
+        for group in ("pretrain", "finetune.head", "finetune.full")
+        for key, value in _PHASE.items()
+    },
+    "pretrain.later_rounds": "continue",
+    "pretrain.head_rate": None,
+    "pretrain.split_shares": {},
+    "pretrain.held_out_clips": 0,
+    "pretrain.tagging_target": "linear_softmax",
+    "pretrain.lora.weight_decay": None,
+    "finetune.full.layer_decay": 1,
+    "finetune.classifiers_include_pooling": False,
+    "finetune.training_mode": False,
+    "finetune.weak_consistency_target": "pooled",
+    "finetune.round_offsets_up": False,
+    "finetune.self_training_from": None,
     "decode.overlap": 0.5,
     "postprocess.*.candidates": {},
     "selection": {"score": "psds1", "margin": 1.0},
@@ -36,7 +61,7 @@ def migrated(tree: Tree, path: Path) -> Tree:
     for key, value in ADDED_SINCE_FORMAT_1.items():
         *parents, name = key.split(".")
         for group in _groups_at(settings, parents):
-            group.setdefault(name, value)
+            group.setdefault(name, copy.deepcopy(value))
     return settings
 
 

@@ -98,7 +98,3 @@ class WithArrays(Dataset[Batch]):
 
 def read_rows(folder: Path, field: str, positions: Sequence[int]) -> Tensor:
     return ShardedArrays(folder, field).read(positions)
-
-
-def write_shard(folder: Path, field: str, shard: int, shards: int, clips: int, batches: Iterable[Tensor]) -> None:
-    ShardedArrays(folder, field).write(batches, clips, shard, shards)

@@ -43,6 +43,7 @@ class Clips(Dataset[Batch]):
     splits: Sequence[str] = TRAINING_SPLITS
     arrays: Mapping[str, ClipArrays] = field(default_factory=dict)  # by the field of `Batch` that each fills
     relabelling: Relabelling | None = None
+    round_offsets_up: bool = False  # see the setting of that name
     reads_audio: bool = True  # false gives `audio[B,0]`, for a model that takes only stored embeddings
 
     def with_arrays(self, **arrays: ClipArrays) -> "Clips":
@@ -197,7 +198,10 @@ class Clips(Dataset[Batch]):
     @cached_property
     def _labels(self) -> dict[str, dict[str, FrameLabels]]:
         return {
-            split: {recording.id: FrameLabels(recording, self.grid, self._columns) for recording in recordings}
+            split: {
+                recording.id: FrameLabels(recording, self.grid, self._columns, self.round_offsets_up)
+                for recording in recordings
+            }
             for split, recordings in self._recordings.items()
         }
 

@@ -9,12 +9,17 @@ from pmam_plugin.corpus.reading import Recording
 
 
 class FrameLabels:
-    """`columns` gives each class's place on the last axis."""
+    """`columns` gives each class's place on the last axis. `round_offsets_up` is the setting of fine-tuning."""
 
-    def __init__(self, recording: Recording, grid: FrameGrid, columns: Mapping[str, int]) -> None:
+    def __init__(
+        self, recording: Recording, grid: FrameGrid, columns: Mapping[str, int], round_offsets_up: bool
+    ) -> None:
         self.events = recording.events or ()
         self.columns = columns
         self.event_spans = np.array([grid.span(event.onset, event.offset) for event in self.events], int).reshape(-1, 2)
+        if round_offsets_up:
+            ends = [grid.frames_covering(round(event.offset * grid.sample_rate)) for event in self.events]
+            self.event_spans[:, 1] = np.maximum(self.event_spans[:, 1], ends)
         self.unjudged_spans = np.array([grid.span(*stretch) for stretch in recording.unjudged], int).reshape(-1, 2)
 
     def targets(self, start: int, frames: int) -> np.ndarray:

@@ -135,5 +135,6 @@ def _joined_labels(parts: Batch, source_frames: np.ndarray) -> Batch:
         weak=union(parts.weak),
         pseudo=None if parts.pseudo is None else union(as_heard(parts.pseudo)),
         judged=judged,
+        self_labelled=None if parts.self_labelled is None else union(parts.self_labelled),
         tagged_elsewhere=None if parts.tagged_elsewhere is None else union(parts.tagged_elsewhere),
     )

@@ -39,5 +39,5 @@ def with_own_labels(batch: Batch, positions: Sequence[int]) -> Batch:
         weak=batch.weak.where(batch.weak_is_known, strong.amax(1)),
         pseudo=None,
         judged=None,
-        has_strong=torch.ones_like(batch.has_strong),
+        self_labelled=~known.flatten(1).all(1),
     )

@@ -51,7 +51,7 @@ def take_over(recipe: Tree, stock: Tree, arguments: argparse.Namespace, preset: 
     rate, cache = model.trunk.grid.sample_rate, config.runtime.cache_dir or default_cache_dir()
     for name in ("StronglyAnnotatedSet", "WeakSet", "UnlabeledSet"):
         recipe[name] = functools.partial(ConvertedAudio, recipe[name], rate, cache)
-    if not model.trunk.backbone.reads_files:
+    if model.trunk.embedding_source != "files":
         recipe["get_embeddings_name"] = lambda *_: None
     macs = f"{count_macs(model) / 1e9:.3f}G"
     recipe["calculate_macs"] = lambda *_: (macs, None)

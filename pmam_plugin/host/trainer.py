@@ -12,7 +12,7 @@ from pmam_plugin.host.export import stock_detector
 from pmam_plugin.host.model import StockMel
 from pmam_plugin.prediction import Scorer
 from pmam_plugin.training.mean_teacher import choose_trainable
-from pmam_plugin.training.phase import adamw
+from pmam_plugin.training.optimiser import adamw
 
 EXPORT_FOLDER = "pmam_model"
 
@@ -45,7 +45,7 @@ def pmam_trainer(stock_class: Any, config: Config) -> Any:
             return model(mel, embeddings, **masks)
 
         def _unpack_batch(self, batch: list[Any]) -> list[Any]:
-            return batch if self.sed_student.model.trunk.backbone.reads_files else [*batch[:-1], None, batch[-1]]
+            return batch if self.sed_student.model.trunk.embedding_source == "files" else [*batch[:-1], None, batch[-1]]
 
         def apply_mixup(self, mel: Tensor, embeddings: Tensor | None, labels: Tensor, *rows: int) -> Any:
             """The stock method draws other pairs for the embeddings than for the mel, so they go through as one."""

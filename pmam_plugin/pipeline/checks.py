@@ -8,7 +8,6 @@ from pmam_plugin.corpus.reading import Corpus
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Filter
 from pmam_plugin.evaluation.tuning import candidate_filters
-from pmam_plugin.models.backbones.vit import BlockStack
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS
 from pmam_plugin.training.losses import OBJECTIVES
@@ -44,7 +43,7 @@ def check_settings(config: Config, corpus: Corpus, data_file: Path) -> None:
 
 def check_trunk(config: Config, trunk: Trunk) -> None:
     """That this trunk can be trained as the settings say."""
-    if config.pretrain.cache_frozen and (trunk.embeds or not isinstance(trunk.backbone, BlockStack)):
+    if config.pretrain.cache_frozen and not trunk.has_frozen_tokens:
         raise InputError("pretrain.cache_frozen needs passt, ast or whisper, and model.embed_once=false.")
-    if trunk.backbone.reads_files and any(config.mixtures.per_clip.values()):
+    if trunk.embedding_source == "files" and any(config.mixtures.per_clip.values()):
         raise InputError("mixtures are new audio, which has no stored embeddings. Name a backbone, or turn them off.")

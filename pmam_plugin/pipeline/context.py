@@ -49,7 +49,7 @@ class RunContext:
 
     def suited_to(self, trunk: Trunk) -> "RunContext":
         """The same corpus for another trunk, as the members of an ensemble may differ in what they take."""
-        if trunk.grid == self.grid and trunk.backbone.reads_files == bool(self.embedding_files):
+        if trunk.grid == self.grid and (trunk.embedding_source == "files") == bool(self.embedding_files):
             return self
         return self.open(self.config, self.folder, self.corpus, trunk)
 
@@ -73,7 +73,9 @@ class RunContext:
 
     def clips(self, splits: Sequence[str] = TRAINING_SPLITS) -> Clips:
         """The clips of those splits, with their embeddings if any are stored."""
-        clips = Clips(self.corpus, self.audio, self.grid, splits)
+        clips = Clips(
+            self.corpus, self.audio, self.grid, splits, round_offsets_up=self.config.finetune.round_offsets_up
+        )
         if self.embedding_files:
             return clips.with_arrays(embeddings=self.embedding_files.arrays_of(clip.recording for clip in clips.clips))
         if embeddings := self.embedded.get(tuple(splits)):
@@ -120,7 +122,7 @@ def _labels_of_recording(recording: Recording) -> list[object]:
 
 
 def _embedding_files(config: Config, corpus: Corpus, trunk: Trunk) -> EmbeddingFiles | None:
-    if not trunk.backbone.reads_files:
+    if trunk.embedding_source != "files":
         return None
     folder = config.embeddings or corpus.embeddings
     if not folder:

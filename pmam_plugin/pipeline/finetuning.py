@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from pmam_plugin.corpus.roles import TRAINING_SPLITS, VALIDATION_SPLITS
 from pmam_plugin.data.clips import Clips
-from pmam_plugin.data.relabelling import without_times
+from pmam_plugin.data.relabelling import with_own_labels, without_times
 from pmam_plugin.models.building import add_heads
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.feeding import phase_inputs, training_feed
+from pmam_plugin.pipeline.feeding import backbone_revision, phase_inputs, training_feed
 from pmam_plugin.pipeline.scoring import validation_score
 from pmam_plugin.pipeline.self_training import has_gaps, pseudo_strong_labels, self_labelled_clips
 from pmam_plugin.pipeline.stages import MODEL, TRUNK, Facts, Stage
@@ -69,7 +69,7 @@ def _train(run: RunContext, task: _Task, trunk: Stage) -> Stage:
 
 
 def _phase_stage(run: RunContext, task: _Task, previous: Stage, phase: PhaseName) -> Stage:
-    not_this_phases = {"two_stage", "self_training", *PHASES} - {phase}
+    not_this_phases = {"two_stage", "self_training", "self_training_from", *PHASES} - {phase}
     inputs = {
         "start": previous.id,
         "data": run.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS]),
@@ -79,7 +79,12 @@ def _phase_stage(run: RunContext, task: _Task, previous: Stage, phase: PhaseName
         "precision": run.config.runtime.precision,
         **phase_inputs(run),
     }
-    return run.stage(f"{task.name}-{phase}", inputs, partial(_train_phase, run, task, previous, phase))
+    if task.clips.splits_tagged_recordings:  # format 1 gave each clip its recording's tags
+        inputs["tags"] = "of whole recordings"
+    if task.clips.relabelling is with_own_labels:  # and took self-labelled clips for strongly labelled ones
+        inputs["self_labelled"] = "keep their tags"
+    work = partial(_train_phase, run, task, previous, phase)
+    return run.stage(f"{task.name}-{phase}", inputs, work, backbone_revision(previous))
 
 
 def _train_phase(run: RunContext, task: _Task, previous: Stage, phase: PhaseName, folder: Path) -> Facts:

@@ -18,10 +18,10 @@ from pmam_plugin.corpus.roles import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ShardedArrays, WithArrays
 from pmam_plugin.hardware import autocast, full_precision
-from pmam_plugin.models.pmam import PmamTrunk
+from pmam_plugin.models.pmam import Layer, PmamTrunk
 from pmam_plugin.models.storage import load_trunk, save_model, save_weights
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.feeding import phase_inputs, training_feed
+from pmam_plugin.pipeline.feeding import backbone_revision, phase_inputs, training_feed
 from pmam_plugin.pipeline.stages import TRUNK, Facts, Stage
 from pmam_plugin.pipeline.storing import store_arrays
 from pmam_plugin.prototypes.clustering import Prototypes
@@ -58,28 +58,40 @@ def pretrain(run: RunContext, initial: Stage) -> Pretrained:
     trunk = initial
     if run.config.model.feature_norm == "position":
         trunk = run.stage("statistics", {"trunk": trunk.id, **_common_inputs(run)}, partial(_fit_norm, run, trunk))
+    settings = run.config.pretrain
+    untrained = trunk
     rounds = []
-    for number in range(1, run.config.pretrain.iterations + 1):
-        prototypes = None
-        if run.config.pretrain.target == "prototypes":
-            prototypes = _prototypes_stage(run, trunk, number)
-            rounds.append(Round(number, trunk, prototypes))
-        trunk = _masked_stage(run, trunk, prototypes, number)
+    for number in range(1, settings.iterations + 1):
+        if settings.target == "frames":
+            trunk = _masked_stage(run, trunk, None, number)
+            continue
+        prototypes = _prototypes_stage(run, trunk, number)
+        rounds.append(Round(number, trunk, prototypes))
+        trunk = _masked_stage(run, untrained if settings.later_rounds == "afresh" else trunk, prototypes, number)
     return Pretrained(trunk, rounds)
 
 
-def clustered_frames(trunk: PmamTrunk, number: int, batch: Batch, precision: str) -> Tensor:
-    """`[B,T,D]`. The first round clusters the backbone's features, and later rounds the whole encoder's."""
-    encode = trunk.encoder.backbone_frames if number == 1 else trunk.encoder
+def frames_of_round(run: RunContext, trunk: PmamTrunk, number: int, batch: Batch) -> Tensor:
+    """`[B,T,D]`: what that round clusters."""
+    with autocast(run.cluster.precision, batch.audio.device):
+        return trunk.frames_at(_clustered_layer(run, number), batch).float()
+
+
+def _clustered_layer(run: RunContext, number: int) -> Layer:
+    if number == 1:
+        return "backbone"
+    return "pooled" if run.config.pretrain.later_rounds == "afresh" else "encoder"
+
+
+def clustered_frames(trunk: PmamTrunk, number: int, batch: Batch, precision: str) -> Tensor:  # OLD
     with autocast(precision, batch.audio.device):
-        mel, batch = trunk.inputs(batch)
-        return encode(mel, batch.embeddings).float()
+        return trunk.frames_at("backbone" if number == 1 else "encoder", batch).float()
 
 
 def pseudo_labels(prototypes: Prototypes, frames: Tensor, valid: Tensor) -> Tensor:
     """`[B,T,K]`: each frame's posterior over the prototypes, and zeros on padding."""
     with full_precision(frames):
-        return prototypes.posterior(frames.flatten(0, 1)).unflatten(0, valid.shape) * valid[..., None]
+        return prototypes.posterior(frames) * valid[..., None]
 
 
 def load_pmam_trunk(stage: Stage) -> PmamTrunk:
@@ -115,6 +127,8 @@ def _prototypes_stage(run: RunContext, previous: Stage, number: int) -> Stage:
         "processes": run.cluster.world,
         **_common_inputs(run),
     }
+    if _clustered_layer(run, number) == "pooled":
+        inputs["layer"] = "pooled"
     stage = run.stage(f"prototypes-{number}", inputs, partial(_find_prototypes, run, previous, number))
     log.info("  %d of %d prototypes are alive", stage.facts["alive"], len(stage.facts["usage"]))
     return stage
@@ -129,7 +143,7 @@ def _find_prototypes(run: RunContext, previous: Stage, number: int, folder: Path
     prototypes = cluster.on_main(partial(_fit_prototypes, run, sample, folder / PROTOTYPES)).to(cluster.device)
 
     def label(batch: Batch) -> Tensor:
-        return pseudo_labels(prototypes, clustered_frames(trunk, number, batch, cluster.precision), batch.valid)
+        return pseudo_labels(prototypes, frames_of_round(run, trunk, number, batch), trunk.heard(batch.valid))
 
     clips = run.clips()
     labels = ShardedArrays(folder, "pseudo")
@@ -147,11 +161,10 @@ def _sample_frames(run: RunContext, trunk: PmamTrunk, number: int) -> Tensor:
     per_clip = math.ceil(wanted / len(positions))
     own = []
     for batch in run.batches(clips, positions, "sampling frames"):
-        for frames, valid in zip(
-            clustered_frames(trunk, number, batch, run.cluster.precision), batch.valid, strict=True
-        ):
-            own.append(frames[valid][torch.randperm(int(valid.sum()))[:per_clip]].cpu())
+        for frames, heard in zip(frames_of_round(run, trunk, number, batch), trunk.heard(batch.valid), strict=True):
+            own.append(frames[heard][torch.randperm(int(heard.sum()))[:per_clip]].cpu())
     sample = torch.cat([part for parts in run.cluster.gather(own) for part in parts])
+    del own  # gigabytes, which the shuffle is about to copy again
     return sample[torch.randperm(len(sample))[:wanted]]
 
 
@@ -182,22 +195,22 @@ def _masked_stage(run: RunContext, previous: Stage, prototypes: Stage | None, nu
         **phase_inputs(run),
         **_common_inputs(run),
     }
-    return run.stage(name, inputs, partial(_train_masked, run, name, previous, prototypes))
+    return run.stage(name, inputs, partial(_train_masked, run, name, previous, prototypes), backbone_revision(previous))
 
 
 def _train_masked(run: RunContext, name: str, previous: Stage, prototypes: Stage | None, folder: Path) -> None:
     settings = run.config.pretrain
     trunk = load_pmam_trunk(previous)
     labelled = run.clips().with_arrays(pseudo=ShardedArrays(prototypes.folder, "pseudo")) if prototypes else run.clips()
-    feed = training_feed(run, name, trunk, labelled, settings.batch_size)
+    feed = training_feed(run, name, trunk, labelled)
     with frozen_blocks_once(run, trunk, feed.clips, folder) as clips:
         phase: Phase
         if prototypes:
             with torch.random.fork_rng([]):  # building another package's prototype model may draw numbers
                 means = Prototypes.load(prototypes.folder / PROTOTYPES, settings.prototypes).means.detach()
-            phase = MaskedPrediction(trunk, means, settings, clips, feed.plan)
+            phase = MaskedPrediction(trunk, means, settings, clips, feed.plan, feed.held_out)
         else:
-            phase = MaskedReconstruction(trunk, settings, clips, feed.plan)
+            phase = MaskedReconstruction(trunk, settings, clips, feed.plan, feed.held_out)
         fit(phase, run.cluster, label=name, folder=folder, logs=run.folder.logs(folder))
     run.cluster.on_main(partial(save_model, trunk, folder / TRUNK))
 
@@ -221,13 +234,7 @@ def frozen_blocks_once(
     trunk.to(cluster.device).eval()
     if not cluster.on_main(complete.exists):
         store_arrays(
-            run,
-            clips,
-            range(len(clips)),
-            tokens,
-            lambda b: trunk.backbone.run(
-                trunk.backbone.tokens(trunk.mel(b.audio)), 0, trunk.backbone.frozen_blocks(adapted_blocks)
-            ),
+            run, clips, range(len(clips)), tokens, lambda batch: trunk.frozen_tokens(batch.audio, adapted_blocks)
         )
         cluster.on_main(complete.touch)
     yield WithArrays(clips, {"tokens": tokens})

@@ -75,7 +75,7 @@ def _prepare(config: Config, folder: RunFolder, corpus: Corpus, initial: Stage) 
     run = replace(run, corpus=corpus.without(copies))
     settings = yaml.safe_dump({"format": CONFIG_FORMAT, **config.model_dump(mode="json")}, sort_keys=False)
     run.cluster.on_main(partial(write_text, folder.path / CONFIG, settings))
-    return embed_once(run, initial, trunk) if trunk.embeds and not trunk.backbone.reads_files else run
+    return embed_once(run, initial, trunk) if trunk.embedding_source == "backbone" else run
 
 
 def _train_and_publish(run: RunContext, initial: Stage, *, finetunes: bool) -> Facts:

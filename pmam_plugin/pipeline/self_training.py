@@ -44,5 +44,4 @@ def _store_labels(run: RunContext, labeller: Stage, folder: Path) -> None:
 
 
 def _frame_labels(model: Network, batch: Batch) -> Tensor:
-    mel, batch = model.trunk.inputs(batch)
-    return (model.detect_in(mel, batch.valid, batch.embeddings).logits * SHARPENING + BIAS).sigmoid()
+    return (model.detect_batch(batch).logits * SHARPENING + BIAS).sigmoid()

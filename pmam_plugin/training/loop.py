@@ -15,13 +15,10 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from pmam_plugin.files import replacing
-from pmam_plugin.hardware import runs_triton
-from pmam_plugin.kernels.cuda_graph import Replay
 from pmam_plugin.training.phase import Phase
 from pmam_plugin.training.processes import Cluster
 
 CHECKPOINT = "last.ckpt"
-STEPS_WORTH_COMPILING = 3000
 _PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 
 
@@ -63,11 +60,6 @@ class _WholeOrNothing(TorchCheckpointIO):
                 raise error.__context__ or error from None
 
 
-def _compiles(phase: Phase, cluster: Cluster) -> bool:
-    wanted, long = cluster.settings.compile, phase.settings.epochs * phase.steps_per_epoch >= STEPS_WORTH_COMPILING
-    return runs_triton(cluster.device) and (long if wanted is None else wanted)
-
-
 def fit(
     phase: Phase,
     cluster: Cluster,
@@ -78,10 +70,7 @@ def fit(
     callbacks: Sequence[Callback] = (),
 ) -> None:
     """With a `folder`, training continues from the checkpoint there."""
-    phase.accumulate, phase.workers = cluster.settings.accumulate, cluster.workers
-    phase.compiles = _compiles(phase, cluster)
-    if cluster.settings.cuda_graph and cluster.device.type == "cuda" and cluster.world == 1:
-        phase.replay = Replay(phase.backpropagate)
+    phase.use_runtime(cluster.settings, cluster.workers)
     checkpoint = folder / CHECKPOINT if folder else None
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)

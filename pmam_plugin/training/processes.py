@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from pmam_plugin.config.run_settings import RuntimeSettings
 from pmam_plugin.errors import InputError, PmamError
-from pmam_plugin.hardware import choose_precision, inference_batch, reuse_freed_memory
+from pmam_plugin.hardware import choose_precision, inference_batch
 
 Item = TypeVar("Item")
 PATIENCE = timedelta(hours=6)  # the others wait while the main process converts audio or fits prototypes
@@ -44,8 +44,6 @@ class Cluster:
         self.precision = choose_precision(settings.precision, self.device)
         self.workers = (4 if gpus else 0) if settings.workers is None else settings.workers
         self.inference_batch = settings.inference_batch or inference_batch(self.device)
-        if not gpus:
-            reuse_freed_memory()
 
     @property
     def is_main(self) -> bool:

@@ -186,7 +186,7 @@ def test_it_starts_from_an_existing_pretraining_run_and_takes_stored_embeddings(
         pretrain_only=True,
     )
     run = run_recipe(checkout, conf, checkout.parent / "from", "--pmam_from", checkout.parent / "mine")
-    assert Detector.load(run / "pmam_model").members[0].model.trunk.backbone.reads_files
+    assert Detector.load(run / "pmam_model").members[0].model.trunk.embedding_source == "files"
     assert list(results_of(run.parent / "pmam")["timings"]) == ["initial", "report"]
 
 
@@ -228,7 +228,7 @@ def test_a_stock_checkpoint_gives_the_stock_outputs(checkout, stock_run, conf, t
 
     student = load_stock_checkpoint(stock_run / "last.ckpt", "student").members[0].model
     batch = random_batch(student.trunk.grid, 2, 27)._replace(audio=audio, embeddings=embeddings.mT, class_mask=mask)
-    output = student(*student.trunk.inputs(batch))
+    output = student(student.trunk.prepare(batch))
     torch.testing.assert_close(output.frames[:, :156] * mask[:, None], masked_frames.mT, atol=1e-5, rtol=0)
     torch.testing.assert_close(output.clip * mask, masked_clip, atol=1e-5, rtol=0)
 

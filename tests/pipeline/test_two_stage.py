@@ -13,8 +13,8 @@ from pmam_plugin.training.mean_teacher import MeanTeacher
     "config", [quick_crnn("ffd_crnn"), quick_config("finetune.two_stage=true", "pretrain.iterations=0")]
 )
 def test_two_stages_see_no_times_and_then_the_taggers_labels(config, data_file, tmp_path, monkeypatch):
-    inputs, seen = MeanTeacher.inputs, []
-    monkeypatch.setattr(MeanTeacher, "inputs", lambda phase, batch: (seen.append(batch), inputs(phase, batch))[1])
+    inputs, seen = MeanTeacher.draw_step, []
+    monkeypatch.setattr(MeanTeacher, "draw_step", lambda phase, batch: (seen.append(batch), inputs(phase, batch))[1])
     results = pipeline.run(config, data_file, tmp_path)
     first, second = seen[: len(seen) // 2], seen[len(seen) // 2 :]
     assert all((batch.has_strong.sum(), batch.has_weak.sum()) == (0, 5) for batch in first)
