@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 
 from pmam_plugin.audio.cache import CachedAudio
 from pmam_plugin.audio.frames import FrameGrid
-from pmam_plugin.corpus.reading import Corpus, Recording
+from pmam_plugin.corpus.contents import Corpus, Recording
 from pmam_plugin.corpus.roles import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ClipArrays, fill_in

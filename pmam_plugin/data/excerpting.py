@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pmam_plugin.corpus.reading import Corpus, Recording
+from pmam_plugin.corpus.contents import Corpus, Recording
 from pmam_plugin.data.clips import SPARE_TAIL
 
 

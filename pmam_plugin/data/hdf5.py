@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pmam_plugin.audio.finding import clip_id
-from pmam_plugin.corpus.reading import Corpus, Recording
+from pmam_plugin.corpus.contents import Corpus, Recording
 from pmam_plugin.corpus.roles import kind_of
 from pmam_plugin.data.clips import SPARE_TAIL
 from pmam_plugin.errors import InputError, some_of

@@ -4,10 +4,9 @@ import logging
 from pathlib import Path
 
 from pmam_plugin.config import Config
-from pmam_plugin.corpus.reading import Corpus
+from pmam_plugin.corpus.contents import Corpus
 from pmam_plugin.errors import InputError
-from pmam_plugin.evaluation.postprocess import Filter
-from pmam_plugin.evaluation.tuning import candidate_filters
+from pmam_plugin.evaluation.tuning import check_postprocessing
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS
 from pmam_plugin.training.losses import OBJECTIVES
@@ -24,10 +23,7 @@ def check_settings(config: Config, corpus: Corpus, data_file: Path) -> None:
     """That the settings name parts that exist, and leave something to do with this corpus."""
     _ = OBJECTIVES[config.pretrain.objective]
     _ = PROTOTYPE_MODELS[config.pretrain.prototypes.name]
-    for method, settings in config.postprocess.items():
-        candidate_filters(method, settings.grid)
-        for parameters in settings.fixed.values():
-            Filter.checked(method, parameters)
+    check_postprocessing(config.postprocess, corpus.classes)
     if not corpus.with_role("training"):
         raise InputError(f"{data_file}: names no training split (strong, synth, weak or unlabeled).")
     labelled = labelled_splits(corpus)

@@ -11,7 +11,7 @@ from pmam_plugin.audio.cache import CachedAudio
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config import Config
 from pmam_plugin.config.migration import fingerprinted
-from pmam_plugin.corpus.reading import Corpus, Recording, Split
+from pmam_plugin.corpus.contents import Corpus, Recording, Split
 from pmam_plugin.corpus.roles import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ClipArrays

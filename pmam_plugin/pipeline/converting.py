@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pmam_plugin.audio.cache import CachedAudio, cached_audio, default_cache_dir
-from pmam_plugin.corpus.reading import Corpus
+from pmam_plugin.corpus.contents import Corpus
 from pmam_plugin.training.processes import Cluster
 
 THREADS = 4

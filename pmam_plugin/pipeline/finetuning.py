@@ -14,7 +14,7 @@ from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
 from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.feeding import backbone_revision, phase_inputs, training_feed
-from pmam_plugin.pipeline.scoring import validation_score
+from pmam_plugin.pipeline.scoring import validation_inputs, validation_score
 from pmam_plugin.pipeline.self_training import has_gaps, pseudo_strong_labels, self_labelled_clips
 from pmam_plugin.pipeline.stages import MODEL, TRUNK, Facts, Stage
 from pmam_plugin.pipeline.two_stage import pseudo_weak_labels, tagged_clips, tagging_score
@@ -78,6 +78,7 @@ def _phase_stage(run: RunContext, task: _Task, previous: Stage, phase: PhaseName
         "decode": run.settings["decode"],
         "precision": run.config.runtime.precision,
         **phase_inputs(run),
+        **validation_inputs(run),
     }
     if task.clips.splits_tagged_recordings:  # format 1 gave each clip its recording's tags
         inputs["tags"] = "of whole recordings"

@@ -13,7 +13,8 @@ from pmam_plugin.audio.cache import CachedAudio
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.model import BackboneSettings
 from pmam_plugin.config.run_settings import RuntimeSettings
-from pmam_plugin.corpus.reading import Corpus, Recording, load_corpus
+from pmam_plugin.corpus.contents import Corpus, Recording
+from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.data.hdf5 import embeddings_file, require_single_clips
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import replacing

@@ -9,8 +9,9 @@ import yaml
 
 from pmam_plugin.config import Config
 from pmam_plugin.config.migration import CONFIG_FORMAT
+from pmam_plugin.corpus.contents import Corpus
 from pmam_plugin.corpus.copies import find_copies
-from pmam_plugin.corpus.reading import Corpus, load_corpus
+from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.corpus.roles import TRAINING_SPLITS, VALIDATION_SPLITS
 from pmam_plugin.corpus.summary import describe, describe_copies
 from pmam_plugin.data.excerpting import cap_unlabelled

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from pmam_plugin.corpus.reading import Corpus
+from pmam_plugin.corpus.contents import Corpus
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.clips import Clips

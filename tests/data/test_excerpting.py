@@ -6,7 +6,8 @@ import soundfile
 from conftest import quick_config
 
 from pmam_plugin import pipeline
-from pmam_plugin.corpus.reading import Recording, load_corpus
+from pmam_plugin.corpus.contents import Recording
+from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.excerpting import cap_unlabelled
 
