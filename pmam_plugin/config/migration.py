@@ -34,6 +34,7 @@ ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "pretrain.tagging_target": "linear_softmax",
     "pretrain.lora.weight_decay": None,
     "finetune.full.layer_decay": 1,
+    "finetune.classifier_bias": None,
     "finetune.classifiers_include_pooling": False,
     "finetune.training_mode": False,
     "finetune.weak_consistency_target": "pooled",

@@ -248,6 +248,9 @@ class FinetuneSettings(Settings):
     """The first phase, in which only the classifiers learn."""
     full: FullPhaseSettings = FullPhaseSettings()
     """The second phase, in which the whole model learns."""
+    classifier_bias: float | None = None
+    """The frame classifier's first bias. About -4 spares the first steps learning that most classes are mostly absent.
+    Null keeps torch's."""
     classifiers_include_pooling: bool = False
     """Count the tagging branch's pooling and the feature norm among the classifiers, in both phases."""
     ema: Share = 0.999

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from torch import nn
+
 from pmam_plugin.config.model import CrnnSettings, PmamSettings
 from pmam_plugin.models.backbones import Backbone, load_backbone
 from pmam_plugin.models.crnn import Crnn, CrnnTrunk
@@ -20,9 +22,10 @@ def build_trunk(
     return PmamTrunk(settings, clip_seconds, backbone)
 
 
-def add_heads(trunk: Trunk, classes: Sequence[str]) -> Network:
-    """A network of that trunk, with new classifiers for the `classes`."""
-    if isinstance(trunk, CrnnTrunk):
-        return Crnn(trunk, classes)
-    assert isinstance(trunk, PmamTrunk)
-    return Pmam(trunk, classes)
+def add_heads(trunk: Trunk, classes: Sequence[str], frame_bias: float | None = None) -> Network:
+    """A network of that trunk, with new classifiers for the `classes`. That of the frames starts at `frame_bias`."""
+    assert isinstance(trunk, CrnnTrunk | PmamTrunk)
+    network = Crnn(trunk, classes) if isinstance(trunk, CrnnTrunk) else Pmam(trunk, classes)
+    if frame_bias is not None:
+        nn.init.constant_(network.get_parameter("heads.frames.bias"), frame_bias)
+    return network

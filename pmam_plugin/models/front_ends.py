@@ -52,6 +52,12 @@ class FrontEnd(nn.Module):
         bin_width = self.sample_rate / self.fft_size
         return Band(max(int(heard[0]) - 1, 0) * bin_width, min((int(heard[-1]) + 1) * bin_width, self.sample_rate / 2))
 
+    @property
+    def centres(self) -> Tensor:
+        """Each band's centre in hertz, `[bands]`. A filter that falls between two FFT bins takes the one before's."""
+        frequencies = torch.linspace(0, self.sample_rate / 2, len(self.filters), device=self.filters.device)
+        return (frequencies @ self.filters / self.filters.sum(0)).nan_to_num(0).cummax(0).values
+
     def forward(self, audio: Tensor) -> Tensor:
         return self.through(self.filters, audio)
 

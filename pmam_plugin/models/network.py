@@ -92,7 +92,9 @@ class Trunk(nn.Module):
 
     def prepare(self, batch: Batch, *, random_mel_edges: bool = False) -> Batch:
         """A dataset's batch, with the mel and the embeddings that this trunk reads. Augmentation comes next."""
-        mel = self.mel(batch.audio, random_edges=random_mel_edges) if self.reads_mel else None
+        mel = batch.mel  # a dataset may have made it, and then need not give the audio
+        if mel is None and self.reads_mel:
+            mel = self.mel(batch.audio, random_edges=random_mel_edges)
         embeddings = self.align(self._embeddings_of(batch)) if self.embedding_source else None
         return batch._replace(mel=mel, embeddings=embeddings, valid=self.heard(batch.valid))
 

@@ -95,7 +95,7 @@ class PmamTrunk(Trunk):
 
     def fit_position_norm(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> None:
         if isinstance(self.encoder.norm, PositionNorm):
-            self.encoder.norm.fit((self.backbone(self.mel(batch.audio)) for batch in batches), add_up)
+            self.encoder.norm.fit((self.backbone(self.prepare(batch).mel) for batch in batches), add_up)
         else:
             super().fit_position_norm(batches, add_up)
 

@@ -10,7 +10,7 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones import load_backbone
 from pmam_plugin.models.backbones.whisper_resnet import CONTRAST
 from pmam_plugin.models.checkpoints import download_checkpoint
-from pmam_plugin.models.front_ends import BaselineMel, KaldiMel, PasstMel, WhisperMel
+from pmam_plugin.models.front_ends import BaselineMel, FrontEnd, KaldiMel, PasstMel, WhisperMel
 
 
 def load(name, weights, **options):
@@ -95,6 +95,11 @@ def test_a_front_end_knows_its_band_to_within_a_bin(kind, band):
     assert front_end.band == pytest.approx(band, abs=front_end.sample_rate / front_end.fft_size)
 
 
+def test_a_front_end_knows_its_bands_centres_even_if_some_filters_are_empty():
+    filters = torch.tensor([[0.0, 1, 1, 0, 0], [0, 0, 0, 0, 0], [0, 0, 0, 1, 3]]).T
+    assert FrontEnd(800, 4, torch.ones(8), filters).centres.tolist() == [150, 150, 375]
+
+
 def test_a_backbone_states_its_own_shortest_clip():
     backbone = load("tiny", None)
     with pytest.raises(InputError, match="takes from 1 to"):
@@ -141,7 +146,7 @@ def test_whisper_resnet_is_whisper_beside_timms_resnet_on_a_grey_picture(whisper
     assert "resnet_weights" not in ours.options
 
     save_file({k: v for k, v in theirs.state_dict().items() if "layer3" not in k}, tmp_path / "model.safetensors")
-    with pytest.raises(InputError, match=r"cannot load timm's ResNet-18.*layer3"):
+    with pytest.raises(InputError, match=r"cannot load this timm model.*layer3"):
         load("whisper_resnet", whisper_folder, resnet_weights=str(tmp_path))
 
 

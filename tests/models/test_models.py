@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from conftest import tiny_model
+from conftest import random_batch, tiny_model
 
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.model import ContextSettings
@@ -13,6 +13,7 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.kernels import attention
 from pmam_plugin.kernels.switch import speedups
 from pmam_plugin.models import context
+from pmam_plugin.models.building import add_heads
 from pmam_plugin.models.masking import BlockMask
 from pmam_plugin.models.pooling import AttentionPooling, linear_softmax, resample_time
 from pmam_plugin.models.position_norm import PositionNorm
@@ -150,6 +151,17 @@ def test_a_reloaded_model_gives_the_same_scores(tmp_path, override):
     assert torch.equal(
         load_model(tmp_path).eval().detect(audio, valid).logits, model.eval().detect(audio, valid).logits
     )
+
+
+def test_the_frame_classifier_can_start_from_a_bias():
+    assert add_heads(tiny_model().trunk, ["a", "b"], frame_bias=-4).heads["frames"].bias.tolist() == [-4, -4]
+
+
+def test_a_mel_that_the_dataset_made_stands_for_the_audio():
+    model = tiny_model().eval()
+    batch = random_batch(model.trunk.grid, 2)
+    with_mel = batch._replace(audio=batch.audio[:, :0], mel=model.trunk.mel(batch.audio))
+    assert torch.equal(model.detect_batch(with_mel).logits, model.detect_batch(batch).logits)
 
 
 def test_a_newer_or_damaged_model_is_refused(tmp_path):

@@ -1,15 +1,12 @@
 """Whisper beside an ImageNet ResNet-18 (He et al., 2016), which reads the same mel as a picture."""
 
-from pathlib import Path
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
-from pmam_plugin.errors import InputError
+from pmam_plugin.models.backbones.hub import load_timm_weights
 from pmam_plugin.models.backbones.whisper import Whisper
 from pmam_plugin.models.pooling import resample_time
 
@@ -41,20 +38,9 @@ class WhisperResnet(Whisper):
 
     @classmethod
     def pretrained(cls, weights: str | None, **options: Any) -> Self:
-        from huggingface_hub import hf_hub_download
-
         backbone = super().pretrained(weights, **options)
         name = options.get("resnet_weights", RESNET)
-        try:
-            file = "model.safetensors"
-            state = load_file(Path(name, file) if Path(name).is_dir() else hf_hub_download(name, file))
-            state["conv1.weight"] = state["conv1.weight"].sum(1, keepdim=True)  # a grey picture
-            backbone.resnet.load_state_dict({key: state[key] for key in backbone.resnet.state_dict()})
-        except (OSError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
-            raise InputError(
-                f"{name}: cannot load timm's ResNet-18 ({str(error).splitlines()[0]}). Without a network, copy the "
-                "model's folder to this machine and pass model.backbone.options.resnet_weights=FOLDER."
-            ) from error
+        load_timm_weights(backbone.resnet, name, setting="model.backbone.options.resnet_weights")
         return backbone
 
     def arrange(self, tokens: Tensor, mel: Tensor) -> Tensor:
