@@ -7,6 +7,7 @@ from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.models.backbones.ast import Ast
 from pmam_plugin.models.backbones.base import Backbone
 from pmam_plugin.models.backbones.beats import Beats
+from pmam_plugin.models.backbones.efficientnet import EfficientNet
 from pmam_plugin.models.backbones.passt import Passt
 from pmam_plugin.models.backbones.stored import Stored
 from pmam_plugin.models.backbones.tiny import Tiny
@@ -25,6 +26,7 @@ BACKBONES: Registry[type[Backbone]] = Registry(
     beats=Beats,
     stored=Stored,
     tiny=Tiny,
+    efficientnet=EfficientNet,
 )
 
 

@@ -1,0 +1,142 @@
+"""An ImageNet EfficientNet-B0 (Tan and Le, ICML 2019) that reads any band of the spectrum as a picture."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from pmam_plugin.errors import InputError
+from pmam_plugin.models.backbones.base import Backbone
+from pmam_plugin.models.backbones.hub import load_timm_weights
+from pmam_plugin.models.front_ends import FrontEnd
+from pmam_plugin.models.pooling import resample_time
+
+WEIGHTS = "timm/efficientnet_b0.ra_in1k"
+STAGES = 5  # of seven; the last two see too little of the timing
+FROZEN_STAGES = 2  # their maps are the largest, so training them would double the time of a step
+STRIDES = {1: 4, 2: 8, 4: 16}  # the stages that are read, and how much each has shrunk both axes
+SILENCE = 1e-20  # the power that stands for none
+DYNAMIC_RANGE = 90 * math.log(10) / 10  # 90 dB, so that 16-bit audio sounds like its source
+FLOOR_QUANTILE = 0.25
+
+
+class BandMel(FrontEnd):
+    """The natural logarithm of the power in mel bands between two frequencies."""
+
+    per_db = math.log(10) / 10
+
+    def __init__(self, sample_rate: int, hop: int, window: int, bands: int, lowest: float, highest: float) -> None:
+        if not 0 <= lowest < highest <= sample_rate / 2:
+            raise InputError(
+                f"model.backbone.options: a band from {lowest:g} to {highest:g} Hz does not fit a sample rate of "
+                f"{sample_rate} Hz."
+            )
+        mels = torch.linspace(math.log1p(lowest / 700), math.log1p(highest / 700), bands + 2)
+        edges = 700 * mels.expm1()
+        frequencies = torch.fft.rfftfreq(window, 1 / sample_rate)
+        # No triangle is narrower than the FFT's bins, between which it would hear nothing.
+        half_widths = ((edges[2:] - edges[:-2]) / 2).clamp_min(sample_rate / window)
+        filters = (1 - (frequencies[:, None] - edges[1:-1]).abs() / half_widths).clamp_min(0)
+        super().__init__(sample_rate, hop, torch.hann_window(window), filters)
+
+    def compress(self, power: Tensor) -> Tensor:
+        return power.clamp_min(SILENCE).log()
+
+
+def as_picture(mel: Tensor) -> Tensor:
+    """`mel[B,M,bands]` to `[B,3,bands,M]`, with about a photograph's spread whatever the recording's gain.
+
+    The channels are the level relative to the clip's mean, the level relative to the band's noise floor, and the
+    band's height. Digital silence, such as padding, counts in neither the mean nor the floor.
+    """
+    frame_peaks = mel.amax(2, keepdim=True)
+    quietest = frame_peaks.amax(1, keepdim=True) - DYNAMIC_RANGE
+    audible = frame_peaks > quietest
+    mel = mel.maximum(quietest)
+    mean = (mel * audible).mean(2, keepdim=True).sum(1, keepdim=True) / audible.sum(1, keepdim=True)
+    level = ((mel - mean) * 0.45).clamp_min(-3)
+
+    sampled = audible[:, ::4]  # sorting every frame would cost as much as a layer
+    ordered = mel[:, ::4].where(sampled, frame_peaks.amax(1, keepdim=True)).sort(1).values
+    rank = (sampled.sum(1, keepdim=True) * FLOOR_QUANTILE).long()
+    floor = ordered.gather(1, rank.expand(-1, 1, mel.shape[2]))
+    above_floor = ((mel - floor).exp() + 0.3).log() * 0.6 - 0.5
+
+    height = torch.linspace(-1, 1, mel.shape[2], device=mel.device).expand_as(mel)
+    picture = torch.stack([level, above_floor, height], 3).permute(0, 3, 2, 1)
+    return picture.contiguous(memory_format=torch.channels_last)
+
+
+class EfficientNet(Backbone):
+    """Three of its stages, each projected to `width` and brought back to the mel's frames, and summed.
+
+    A run derives the front end's options from its data, unless they are given.
+
+    Args:
+        sample_rate: That of the audio, in hertz.
+        hop: The samples between mel frames.
+        window: The samples in one FFT.
+        bands: The number of mel bands.
+        lowest: Where they begin, in hertz.
+        highest: Where they end.
+        width: That of the output.
+    """
+
+    min_seconds = 0.05
+    allows_cuda_graph = True
+
+    def __init__(
+        self,
+        sample_rate: int = 32_000,
+        hop: int = 320,
+        window: int = 512,
+        bands: int = 96,
+        lowest: float = 0,
+        highest: float = 16_000,
+        width: int = 128,
+    ) -> None:
+        import timm
+
+        super().__init__(
+            sample_rate=sample_rate, hop=hop, window=window, bands=bands, lowest=lowest, highest=highest, width=width
+        )
+        self.width = width
+        self.front_end = BandMel(sample_rate, hop, window, bands, lowest, highest)
+        whole: Any = timm.create_model("efficientnet_b0")
+        self.net = nn.ModuleDict({"conv_stem": whole.conv_stem, "bn1": whole.bn1, "blocks": whole.blocks[:STAGES]})
+        self.net.to(memory_format=torch.channels_last)
+        widths = [whole.blocks[stage][-1].conv_pwl.out_channels * math.ceil(bands / s) for stage, s in STRIDES.items()]
+        # The finest stage gives each of its step's frames a projection of its own. They start out alike, or the first
+        # prototypes would tell frames apart by their place in a step.
+        self.fine = nn.Linear(widths[0], STRIDES[1] * width, bias=False)
+        self.fine.weight.data = self.fine.weight.data[:width].repeat(STRIDES[1], 1)
+        self.coarse = nn.ModuleList(nn.Linear(inputs, width) for inputs in widths[1:])
+        self.dropout = nn.Dropout(0.2)
+
+    @classmethod
+    def pretrained(cls, weights: str | None, **options: Any) -> Self:
+        backbone = cls(**options)
+        load_timm_weights(backbone.net, weights or WEIGHTS, setting="model.backbone.weights")
+        return backbone
+
+    def layer_groups(self) -> Sequence[nn.Module]:
+        return list(self.net["blocks"].children())
+
+    def forward(self, mel: Tensor) -> Tensor:
+        stages = self.layer_groups()
+        with torch.no_grad():
+            maps = self.net["bn1"](self.net["conv_stem"](as_picture(mel)))
+        steps = []  # of each stage that is read, `[B,S,bands*channels]`
+        for number, stage in enumerate(stages):
+            with torch.set_grad_enabled(torch.is_grad_enabled() and number >= FROZEN_STAGES):
+                maps = stage(maps)
+            if number in STRIDES:
+                steps.append(self.dropout(maps.permute(0, 3, 2, 1).flatten(2)))
+
+        length = mel.shape[1]
+        frames = self.fine(steps[0]).reshape(len(mel), -1, self.width)[:, :length]
+        for projection, coarse, stride in zip(self.coarse, steps[1:], list(STRIDES.values())[1:], strict=True):
+            frames = frames + resample_time(projection(coarse), coarse.shape[1] * stride)[:, :length]
+        return frames
