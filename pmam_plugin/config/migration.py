@@ -16,6 +16,7 @@ _AUGMENT = {"mixup_pairing": "alike", "warp_shape": "half_sine", "mel_edges": Fa
 _PHASE = {"warmup_start": 0, "decay_strength": 1.5}
 ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "max_unlabelled_hours": None,
+    "crops": False,
     "model.pmam.frequency_pooling": "attention",
     "model.pmam.tagging_heads": None,
     "model.pmam.projection": "always",

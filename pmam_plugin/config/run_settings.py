@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from pmam_plugin.config.base import Settings
 from pmam_plugin.config.decoding_settings import DecodeSettings, PostprocessorSettings, SelectionSettings
 from pmam_plugin.config.model import ModelSettings, PmamSettings
-from pmam_plugin.config.settings import FinetuneSettings, PretrainSettings
+from pmam_plugin.config.settings import FinetuneSettings, PhaseSettings, PretrainSettings
 
 
 class MixtureSettings(Settings):
@@ -70,6 +70,9 @@ class Config(Settings):
     """The network."""
     mixtures: MixtureSettings = MixtureSettings()
     """Extra training clips, each the sum of two from one split."""
+    crops: bool = False
+    """Make every training clip afresh: crops around events, balanced over the classes, varied by `mixtures.speed` and
+    `mixtures.equaliser_db`, and mixed. An epoch then needs `steps_per_epoch`."""
     pretrain: PretrainSettings = PretrainSettings()
     """The rounds of prototypes and masked prediction, which need no labels."""
     finetune: FinetuneSettings = FinetuneSettings()
@@ -99,4 +102,19 @@ class Config(Settings):
             raise ValueError("a CRNN is not pretrained, so pretrain.iterations must be 0")
         if self.pretrain.cache_frozen and (self.pretrain.lora is None or self.pretrain.target == "frames"):
             raise ValueError("pretrain.cache_frozen needs pretrain.lora and pretrain.target=prototypes")
+        return self
+
+    @model_validator(mode="after")
+    def _crops_fit(self) -> Self:
+        if not self.crops:
+            return self
+        phases: dict[str, PhaseSettings] = {"finetune.head": self.finetune.head, "finetune.full": self.finetune.full}
+        if self.pretrain.iterations and not self.start_from:
+            phases["pretrain"] = self.pretrain
+        if endless := [name for name, phase in phases.items() if phase.epochs and not phase.steps_per_epoch]:
+            raise ValueError(f"crops never run out, so an epoch needs {endless[0]}.steps_per_epoch")
+        if any(self.mixtures.per_clip.values()):
+            raise ValueError("crops are mixed already, so mixtures.per_clip must be {}")
+        if self.pretrain.cache_frozen or self.pretrain.held_out_clips:
+            raise ValueError("crops are new at every step, so pretrain.cache_frozen and held_out_clips cannot be used")
         return self

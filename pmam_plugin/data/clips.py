@@ -1,6 +1,6 @@
 """Recordings cut into training clips, and clips gathered into batches."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from pmam_plugin.audio.cache import CachedAudio
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.corpus.contents import Corpus, Recording
 from pmam_plugin.corpus.roles import TRAINING_SPLITS
+from pmam_plugin.data.bags import chance_of_a_tag_from_elsewhere, tag_shares
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ClipArrays, fill_in
 from pmam_plugin.data.frame_labels import FrameLabels
@@ -43,6 +44,8 @@ class Clips(Dataset[Batch]):
     splits: Sequence[str] = TRAINING_SPLITS
     arrays: Mapping[str, ClipArrays] = field(default_factory=dict)  # by the field of `Batch` that each fills
     relabelling: Relabelling | None = None
+    # For the positions of long tagged recordings, `[C]`: the tags that were found in that clip.
+    witnesses: Mapping[int, np.ndarray] = field(default_factory=dict)
     round_offsets_up: bool = False  # see the setting of that name
     reads_audio: bool = True  # false gives `audio[B,0]`, for a model that takes only stored embeddings
 
@@ -77,6 +80,10 @@ class Clips(Dataset[Batch]):
         is_blank = clip.recording.events is not None and not self._has_strong(clip, self.grid.frames)
         return "unlabeled" if is_blank and "unlabeled" in self.splits else clip.split
 
+    def frames_of(self, recording: Recording) -> int:
+        """A recording's length."""
+        return self.grid.frames_covering(self.audio[recording.path].samples)
+
     def seconds_in_file(self, recording: Recording, frame: int) -> float:
         """When a frame starts. Of a recording with `excerpts`, only those are here, one clip each."""
         seconds_a_frame = self.grid.hop / self.grid.sample_rate
@@ -94,7 +101,7 @@ class Clips(Dataset[Batch]):
         return len(self.clips)
 
     def __getitem__(self, positions: Sequence[int]) -> Batch:
-        batch = self._batch([self.clips[position] for position in positions], self.grid.frames)
+        batch = self._batch([self.clips[position] for position in positions], positions, self.grid.frames)
         return self._relabel(fill_in(batch, self.arrays, positions), positions)
 
     def stretch(self, position: int, offset: int, frames: int) -> Batch:
@@ -103,7 +110,7 @@ class Clips(Dataset[Batch]):
         It starts `offset` frames after the clip at `position` does, and may run on into that recording's next clips.
         """
         clip = self.clips[position]
-        batch = self._batch([clip._replace(start=clip.start + offset)], frames)
+        batch = self._batch([clip._replace(start=clip.start + offset)], [position], frames)
         if "pseudo" in self.arrays:
             pseudo = self._pseudo_labels(position, offset, frames)
             is_stored = torch.arange(frames) < len(pseudo)  # a recording's spare tail is in no clip
@@ -124,8 +131,8 @@ class Clips(Dataset[Batch]):
     def _relabel(self, batch: Batch, positions: Sequence[int]) -> Batch:
         return self.relabelling(batch, positions) if self.relabelling else batch
 
-    def _batch(self, clips: Sequence[Clip], frames: int) -> Batch:
-        valid = np.stack([np.arange(frames) < self._frames_of(clip.recording) - clip.start for clip in clips])
+    def _batch(self, clips: Sequence[Clip], positions: Sequence[int], frames: int) -> Batch:
+        valid = np.stack([np.arange(frames) < self.frames_of(clip.recording) - clip.start for clip in clips])
         strong = np.stack([self._labels_of(clip).targets(clip.start, frames) for clip in clips]) * valid[..., None]
         weak = strong.max(1, initial=0)
         for row, clip in enumerate(clips):
@@ -145,7 +152,8 @@ class Clips(Dataset[Batch]):
             judged = np.stack([self._labels_of(clip).judged(clip.start, frames) for clip in clips])
             batch = batch._replace(judged=torch.from_numpy(np.maximum(judged, ~valid[..., None])))
         if self._cuts_tagged(frames):
-            batch = batch._replace(tagged_elsewhere=torch.stack([self._tagged_elsewhere(c, frames) for c in clips]))
+            chances = [self._tagged_elsewhere(clip, at, frames) for clip, at in zip(clips, positions, strict=True)]
+            batch = batch._replace(tagged_elsewhere=torch.from_numpy(np.stack(chances)))
         return batch
 
     def _sound(self, clip: Clip, frames: int) -> np.ndarray:
@@ -162,23 +170,20 @@ class Clips(Dataset[Batch]):
         whole_frames = self.audio[clip.recording.path].samples // self.grid.hop - clip.start
         return bool(self._labels_of(clip).judged(clip.start, max(min(frames, whole_frames), 1)).any())
 
-    def _tagged_elsewhere(self, clip: Clip, frames: int) -> Tensor:
-        """`[C]`: the chance that a recording has a tag although this part of it does not hold the class.
-
-        If one of n parts holds it, that is 1 - 1/n, but then a long recording would teach next to nothing. Any value
-        above the share of the recordings with that tag drives the background's score to 0, so halfway from it will do.
-        """
-        parts = len(self._starts(clip.recording, frames)) if clip.recording.tags is not None else 1
-        return ((1 + self._tag_shares) / 2).clamp_max(1 - 1 / parts)
+    def _tagged_elsewhere(self, clip: Clip, position: int, frames: int) -> np.ndarray:
+        if clip.recording.tags is None:
+            return np.zeros_like(self._tag_shares)
+        if position not in self.witnesses:
+            return chance_of_a_tag_from_elsewhere(self._tag_shares, len(self._starts(clip.recording, frames)))
+        within_clip = chance_of_a_tag_from_elsewhere(self._tag_shares, max(self.grid.frames // frames, 1))
+        is_unknown = np.isin(self.corpus.classes, clip.recording.tags) & ~self.witnesses[position]
+        return np.maximum(within_clip, is_unknown)
 
     def _cuts_tagged(self, frames: int) -> bool:
         return self._longest_tagged is not None and len(self._starts(self._longest_tagged, frames)) > 1
 
     def _starts(self, recording: Recording, frames: int) -> range:
-        return range(0, max(self._frames_of(recording) - int(SPARE_TAIL * frames), 1), frames)
-
-    def _frames_of(self, recording: Recording) -> int:
-        return self.grid.frames_covering(self.audio[recording.path].samples)
+        return range(0, max(self.frames_of(recording) - int(SPARE_TAIL * frames), 1), frames)
 
     def _labels_of(self, clip: Clip) -> FrameLabels:
         return self._labels[clip.split][clip.recording.id]
@@ -215,9 +220,8 @@ class Clips(Dataset[Batch]):
 
     @cached_property
     def _longest_tagged(self) -> Recording | None:
-        return max(self._tagged, key=self._frames_of, default=None)
+        return max(self._tagged, key=self.frames_of, default=None)
 
     @cached_property
-    def _tag_shares(self) -> Tensor:
-        counts = Counter(tag for recording in self._tagged for tag in recording.tags or ())
-        return torch.tensor([counts[name] / len(self._tagged) for name in self.corpus.classes])
+    def _tag_shares(self) -> np.ndarray:
+        return tag_shares(self._tagged, self.corpus.classes)

@@ -43,3 +43,7 @@ def check_trunk(config: Config, trunk: Trunk) -> None:
         raise InputError("pretrain.cache_frozen needs passt, ast or whisper, and model.embed_once=false.")
     if trunk.embedding_source == "files" and any(config.mixtures.per_clip.values()):
         raise InputError("mixtures are new audio, which has no stored embeddings. Name a backbone, or turn them off.")
+    if config.crops and trunk.embedding_source:
+        raise InputError(
+            "crops are new audio, which has no stored embeddings. Set crops=false, or let the backbone run."
+        )

@@ -45,7 +45,7 @@ def training_feed(
     if sizes is None:
         pools, held_out = pretraining_pools(mixed.positions, run.config.pretrain)
     else:
-        pools = [(mixed.positions[split], size) for split, size in sizes.items()]
+        pools = [(_pool(mixed, split), size) for split, size in sizes.items()]
     seed = int(fingerprint(run.config.seed, stage_name), 16)
     return Feed(mixed, BatchPlan(pools, seed, run.cluster.rank, run.cluster.world), held_out)
 
@@ -60,6 +60,15 @@ def backbone_revision(start: Stage) -> int:
     """Of a phase that starts from that stage. Unlike in format 1, PaSST's last norm learns with its top blocks."""
     (description,) = start.folder.glob(f"*/{DESCRIPTION}")
     return int(read_versioned(description, MODEL_FORMAT)["settings"]["backbone"]["name"] == "passt")
+
+
+def _pool(mixed: WithMixtures, split: str) -> list[int]:
+    """The few clips in which long recordings' tags were found come up about as often as all other tagged clips."""
+    pool = mixed.positions[split]
+    witnesses = [position for position, tags in mixed.clips.witnesses.items() if tags.any()]
+    if split != "weak" or not witnesses:
+        return pool
+    return pool + witnesses * (len(pool) // len(witnesses) - 1)
 
 
 def _with_mixtures(run: RunContext, clips: Clips) -> WithMixtures:

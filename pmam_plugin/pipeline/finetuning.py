@@ -14,6 +14,7 @@ from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
 from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.feeding import backbone_revision, phase_inputs, training_feed
+from pmam_plugin.pipeline.locating import locate_tags, long_tagged_recordings, with_located_tags
 from pmam_plugin.pipeline.scoring import validation_inputs, validation_score
 from pmam_plugin.pipeline.self_training import has_gaps, pseudo_strong_labels, self_labelled_clips
 from pmam_plugin.pipeline.stages import MODEL, TRUNK, Facts, Stage
@@ -36,6 +37,7 @@ class _Task(NamedTuple):
     clips: Clips
     validate: Callable[[RunContext, Network], float]
     labels_from: str | None = None  # the stage that labelled the unlabelled clips
+    tags_from: str | None = None  # the stage that found where long recordings' tags are
 
 
 def finetune(run: RunContext, trunk: Stage) -> Stage:
@@ -43,8 +45,14 @@ def finetune(run: RunContext, trunk: Stage) -> Stage:
     settings = run.config.finetune
     clips = run.clips()
     task = _Task("finetune", clips, _detection_score)
+    if long_tagged_recordings(clips):
+        located = locate_tags(run, _train(run, task._replace(name="locator"), trunk))
+        clips = with_located_tags(clips, located)
+        task = task._replace(clips=clips, tags_from=located.id)
     if settings.two_stage and "unlabeled" in clips.positions:
-        tagger = _train(run, _Task("tagger", clips.relabelled(without_times), tagging_score), trunk)
+        tagger = _train(
+            run, task._replace(name="tagger", clips=clips.relabelled(without_times), validate=tagging_score), trunk
+        )
         tags = pseudo_weak_labels(run, tagger)
         task = task._replace(clips=tagged_clips(clips, tags), labels_from=tags.id)
     elif settings.two_stage:
@@ -81,7 +89,7 @@ def _phase_stage(run: RunContext, task: _Task, previous: Stage, phase: PhaseName
         **validation_inputs(run),
     }
     if task.clips.splits_tagged_recordings:  # format 1 gave each clip its recording's tags
-        inputs["tags"] = "of whole recordings"
+        inputs["tags"] = {"located_by": task.tags_from}
     if task.clips.relabelling is with_own_labels:  # and took self-labelled clips for strongly labelled ones
         inputs["self_labelled"] = "keep their tags"
     work = partial(_train_phase, run, task, previous, phase)

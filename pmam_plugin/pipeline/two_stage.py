@@ -22,8 +22,8 @@ WEAK_SED = DecodeSettings(temperature=1, clip_score="only")
 TAGS = "tags.npy"
 
 
-class _Tagging(NamedTuple):
-    """Both are `[clips,C]`. A class that a clip is not known to have or to lack scores 0."""
+class Tagging(NamedTuple):
+    """Both are `[clips,C]`."""
 
     scores: np.ndarray
     labels: np.ndarray
@@ -65,7 +65,7 @@ def _tag_unlabelled(run: RunContext, tagger: Stage, folder: Path) -> Facts:
     if "synth_val" in run.corpus.validation_splits:
         thresholds = best_thresholds(*_tag_split(run, model, "synth_val"))
     clips = run.clips()
-    tags = _tag(run, model, clips, clips.positions["unlabeled"], only_judged=False).scores >= thresholds
+    tags = tag_clips(run, model, clips, clips.positions["unlabeled"], only_judged=False).scores >= thresholds
     run.cluster.on_main(partial(_save_tags, clips, tags, folder))
     return {"tagged_clips": dict(zip(model.classes, tags.sum(0).tolist(), strict=True))}
 
@@ -81,19 +81,20 @@ def _save_tags(clips: Clips, tags: np.ndarray, folder: Path) -> None:
     write_table(folder / "model_labelled.tsv", ("filename", "clip_start", "event_labels"), rows)
 
 
-def _tag_split(run: RunContext, model: Network, split: str) -> _Tagging:
+def _tag_split(run: RunContext, model: Network, split: str) -> Tagging:
     clips = run.clips([split])
-    return _tag(run, model, clips, range(len(clips)), only_judged=True)
+    return tag_clips(run, model, clips, range(len(clips)), only_judged=True)
 
 
-def _tag(run: RunContext, model: Network, clips: Clips, positions: Sequence[int], *, only_judged: bool) -> _Tagging:
+def tag_clips(run: RunContext, model: Network, clips: Clips, positions: Sequence[int], *, only_judged: bool) -> Tagging:
+    """Those clips' scores and weak labels. With `only_judged`, a class that was not judged in a clip scores 0."""
     cluster = run.cluster
     scorer = Scorer(model.to(cluster.device), WEAK_SED, cluster.precision)
-    own: list[_Tagging] = []
+    own: list[Tagging] = []
     for batch in run.batches(clips, positions, "tagging"):
         stored = None if batch.embeddings is None else model.trunk.align(batch.embeddings)
         counted = batch.weak_is_known if only_judged else batch.class_mask
         scores = scorer.score_clips(batch.audio, batch.valid, stored)[:, 0] * counted
-        own.extend(map(_Tagging, scores.cpu().numpy(), batch.weak.cpu().numpy() > 0.5))
+        own.extend(map(Tagging, scores.cpu().numpy(), batch.weak.cpu().numpy() > 0.5))
     rows = cluster.in_order(own)
-    return _Tagging(np.stack([row.scores for row in rows]), np.stack([row.labels for row in rows]))
+    return Tagging(np.stack([row.scores for row in rows]), np.stack([row.labels for row in rows]))

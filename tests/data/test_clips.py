@@ -69,5 +69,6 @@ def test_a_tag_is_doubted_only_where_a_row_is_part_of_its_recording(data_file):
     clips = clips_of(data_file)
     weak = clips.positions["weak"][0]
     assert clips[[weak]].tagged_elsewhere is None
-    assert clips.stretch(weak, 0, 25).tagged_elsewhere.unique().tolist() == [0.5]
+    shares = clips[clips.positions["weak"]].weak.mean(0)
+    torch.testing.assert_close(clips.stretch(weak, 0, 25).tagged_elsewhere[0], shares / 2)
     assert not clips.stretch(clips.positions["strong"][0], 0, 25).tagged_elsewhere.any()

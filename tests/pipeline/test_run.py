@@ -31,7 +31,7 @@ def test_a_run_writes_its_model_scores_results_and_logs(finished_run, data_file)
         for log in (finished_run / "logs").iterdir()
         for tag in EventAccumulator(str(log)).Reload().Tags()["scalars"]
     }
-    assert {"prototypes/alive", "train/prototypes", "train/consistency", "validation/teacher"} <= logged
+    assert {"prototypes/alive", "train/masked", "train/consistency", "validation/teacher"} <= logged
 
 
 def test_bad_test_audio_is_found_before_any_training(data_file, tmp_path):
