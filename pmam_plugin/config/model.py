@@ -22,7 +22,7 @@ class BackboneSettings(Settings):
     """The pretrained encoder."""
 
     name: str = "passt"
-    """One of `passt`, `atst`, `beats`, `ast`, `whisper`, `efficientnet`, `whisper_resnet`, `stored` and `tiny`, or a plugin's."""
+    """`passt`, `atst`, `beats`, `ast`, `whisper`, `efficientnet`, `whisper_resnet`, `stored`, `tiny` or a plugin."""
     weights: str | None = None
     """A local path, or the name of a published checkpoint. Null takes the backbone's usual weights."""
     options: dict[str, Any] = {}
