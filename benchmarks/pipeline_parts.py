@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.ndimage
+import sed_scores_eval
 import soundfile
 import torch
 from steps import CLASSES, Bench, peak_gigabytes
@@ -15,9 +16,8 @@ from timing import fastest
 
 from pmam_plugin import pipeline, prediction
 from pmam_plugin.config import load_config
-from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.demo import make_corpus
-from pmam_plugin.evaluation.library import sed_scores_eval
 from pmam_plugin.evaluation.metrics import psds
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing, postprocess
 from pmam_plugin.evaluation.psds import PSDS1, PSDS2

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from pmam_plugin.corpus.text_table import text_table
-from pmam_plugin.errors import InputError
+from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.report.tables import metrics_table
 
 
@@ -34,15 +34,17 @@ def predict(
 def compare(
     runs: Annotated[list[Path], Argument(help="Runs, or the stock baseline's version_N or score folders.")],
     out: Annotated[Path, Option(help="The page. A .csv and a .tex file go beside it.")],
-    reference: Annotated[Path | None, Option(help="Strong labels, if none of them is a run.")] = None,
+    reference: Annotated[Path | None, Option(help="Strong labels, if none of the folders names its own.")] = None,
     durations: Annotated[Path | None, Option(help="Clip durations for --reference.")] = None,
     dcase: Annotated[bool, Option("--dcase", help="Leave out clips without events, as the challenge does.")] = False,
+    split: Annotated[str, Option(help="A further test set of the runs, such as test_public.")] = "test",
 ) -> None:
     """Compare systems on the same test clips, with seeds grouped and intervals for the differences."""
     from pmam_plugin.report import comparison
 
-    tables = comparison.compare(runs, out, reference, durations, dcase=dcase)
-    print(*(text_table(table) for table in tables if len(table) > 1), f"The page is {out}", sep="\n\n")
+    compared = comparison.compare(runs, out, reference, durations, dcase=dcase, split=split)
+    print(*map(text_table, [compared.summary, *compared.differences]), sep="\n\n", end="\n\n")
+    print(*compared.notes, f"The page is {out}", sep="\n")
 
 
 def evaluate(
@@ -62,7 +64,12 @@ def evaluate(
         metrics = evaluate_events(events, reference, durations)
     else:
         raise InputError("Give either --scores or --events.")
-    print(json.dumps(metrics, indent=2) if as_json else text_table(metrics_table({"": metrics})))
+    if as_json:
+        print(json.dumps(metrics, indent=2))
+        return
+    print(text_table(metrics_table({"": metrics})))
+    if unscored := metrics.get("unscored_classes"):
+        print(f"Not scored, as the reference has no events of them: {some_of(unscored, 20)}.")
 
 
 def postprocess(
@@ -72,7 +79,7 @@ def postprocess(
     step_filter_length: Annotated[float | None, Option(help="sebb: seconds (0.48).")] = None,
     merge_abs: Annotated[float | None, Option(help="sebb: close gaps within this difference (0.2).")] = None,
     merge_rel: Annotated[float | None, Option(help="sebb: close gaps within this ratio.")] = None,
-    length: Annotated[float | None, Option(help="median (0.32) and segments (1): seconds.")] = None,
+    length: Annotated[float | None, Option(help="median (0.32; 0 is no filter) and segments (1): seconds.")] = None,
 ) -> None:
     """Turn frame scores into sound event bounding boxes, or smooth them."""
     from pmam_plugin.evaluation.folders import postprocess_folder

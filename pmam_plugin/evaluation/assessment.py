@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmam_plugin.corpus.reading import Recording
+from pmam_plugin.corpus.contents import Recording
 from pmam_plugin.errors import some_of
 from pmam_plugin.evaluation.precision_recall import HALF_OVERLAP, Tally, average_precision
 from pmam_plugin.evaluation.reference import Reference, hard_events

@@ -1,12 +1,15 @@
 """MAESTRO's scoring: chunks are put back into whole recordings and judged in one-second segments."""
 
 import math
+import re
 from collections.abc import Mapping
 
 import numpy as np
 
 from pmam_plugin.corpus import maestro
-from pmam_plugin.corpus.labels import Event, merge_overlaps
+from pmam_plugin.corpus.events import Event, merge_overlaps
+from pmam_plugin.errors import InputError, some_of
+from pmam_plugin.evaluation.matching import respelled
 from pmam_plugin.evaluation.metrics import Metrics, segment_metrics
 from pmam_plugin.evaluation.postprocess import segments
 from pmam_plugin.evaluation.reference import Reference
@@ -37,14 +40,35 @@ def join_chunks(scores: Mapping[str, Scores], durations: Mapping[str, float]) ->
     return joined
 
 
-def long_form_metrics(scores: Mapping[str, Scores], chunks: Reference) -> Metrics:
-    """`chunks` holds events by chunk, and may hold the durations of whole recordings."""
-    joined = join_chunks({clip: scores[clip] for clip in chunks.events}, chunks.durations)
-    events: dict[str, list[Event]] = {recording: [] for recording in joined}
+def is_maestro(reference: Reference) -> bool:
+    """Whether it has MAESTRO's classes, on clips that are named as its chunks."""
+    chunks = all(re.fullmatch(r".+-\d+-\d+", clip) for clip in reference.events)
+    return chunks and set(reference.classes) <= set(maestro.CLASSES)
+
+
+def recordings_of(chunks: Reference) -> dict[str, list[Event]]:
+    """The events of the scored classes, by the recording that their chunks were cut from."""
+    events: dict[str, list[Event]] = {}
     for clip, in_chunk in chunks.events.items():
         recording, start, _ = maestro.locate_chunk(clip)
-        scored = (event for event in in_chunk if event.label in maestro.SCORED_CLASSES)
-        events[recording] += [Event(int(start) + e.onset, int(start) + e.offset, e.label) for e in scored]
-    durations = {recording: float(whole.boundaries[-1]) for recording, whole in joined.items()}
-    reference = Reference({name: merge_overlaps(found) for name, found in events.items()}, durations, len(events))
-    return (segment_metrics(joined, reference) if reference.classes else {}) | {"coverage": chunks.coverage()}
+        events.setdefault(recording, []).extend(
+            Event(int(start) + event.onset, int(start) + event.offset, event.label)
+            for event in in_chunk
+            if event.label in maestro.SCORED_CLASSES
+        )
+    return {recording: merge_overlaps(found) for recording, found in events.items()}
+
+
+def long_form_metrics(scores: Mapping[str, Scores], chunks: Reference) -> Metrics:
+    """For scores by chunk. `chunks` holds events by chunk, and may hold the durations of whole recordings."""
+    return recording_metrics(join_chunks({clip: scores[clip] for clip in chunks.events}, chunks.durations), chunks)
+
+
+def recording_metrics(scores: Mapping[str, Scores], chunks: Reference, origin: object = "The system") -> Metrics:
+    """For scores by whole recording, as the stock baseline writes them. `origin` names them in errors."""
+    events = recordings_of(chunks)
+    if missing := sorted(events.keys() - scores.keys()):
+        raise InputError(f"{origin}: has no scores for the recordings {some_of(missing)}.")
+    reference = Reference(events, {recording: scores[recording].end for recording in events}, len(events))
+    metrics = segment_metrics(respelled(scores, reference.classes, origin), reference) if reference.classes else {}
+    return metrics | {"coverage": chunks.coverage()}

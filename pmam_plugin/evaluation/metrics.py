@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pmam_plugin.corpus.labels import Event, merge_overlaps
+from pmam_plugin.corpus.events import Event, merge_overlaps
 from pmam_plugin.evaluation.collars import COLLAR, OFFSET_COLLAR_SHARE, collar_tally
 from pmam_plugin.evaluation.counting import Counts, Detections
 from pmam_plugin.evaluation.precision_recall import HALF_OVERLAP, Tally, average_precision
@@ -33,14 +33,19 @@ def psds(scores: Mapping[str, Scores], reference: Reference, scenario: Scenario 
     return combine(rocs, scenario)
 
 
-def event_map(scores: Mapping[str, Scores], reference: Reference) -> float:
-    """The mean over the classes of the area under the precision-recall curve of events, at DTC and GTC 0.5."""
+def average_precisions(scores: Mapping[str, Scores], reference: Reference) -> dict[str, float]:
+    """By class, the area under the precision-recall curve of events, at DTC and GTC 0.5."""
     timeline = Timeline.of(reference, scores)
-    areas = []
+    areas = {}
     for name in timeline.truth:
         found = timeline.detections(name, timeline.tracks(name, scores))
-        areas.append(average_precision(timeline.count(name, found, HALF_OVERLAP)))
-    return float(np.mean(areas))
+        areas[name] = average_precision(timeline.count(name, found, HALF_OVERLAP))
+    return areas
+
+
+def event_map(scores: Mapping[str, Scores], reference: Reference) -> float:
+    """The mean of the classes' average precisions."""
+    return float(np.mean(list(average_precisions(scores, reference).values())))
 
 
 def score_metrics(

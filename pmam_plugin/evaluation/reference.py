@@ -1,19 +1,14 @@
 """The truth that scores are measured against."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pmam_plugin.corpus.labels import (
-    ClassNames,
-    Event,
-    ids_of,
-    merge_overlaps,
-    read_durations,
-    read_strong,
-    write_strong,
-)
-from pmam_plugin.corpus.reading import Split
+from pmam_plugin.corpus.class_names import ClassNames
+from pmam_plugin.corpus.contents import Split
+from pmam_plugin.corpus.events import Event, Stretch, TimedLabels, merge_overlaps
+from pmam_plugin.corpus.labels import ids_of, read_durations, read_timed, write_timed
 from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.files import fingerprint
@@ -35,10 +30,11 @@ class Reference:
     listed: int  # clips in the label file, scored or not
     missing: tuple[str, ...] = ()
     merged_events: int = 0
-    unjudged: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)  # of the clips that have any
+    unjudged: Mapping[str, Sequence[Stretch]] = field(default_factory=dict)  # of the clips that have any
 
     @classmethod
     def of_split(cls, split: Split) -> "Reference":
+        """From a corpus's strongly labelled split."""
         events = {recording.id: hard_events(recording.events or ()) for recording in split.recordings}
         durations = {recording.id: recording.duration for recording in split.recordings} | split.durations
         unjudged = {recording.id: recording.unjudged for recording in split.recordings if recording.unjudged}
@@ -46,23 +42,27 @@ class Reference:
 
     @classmethod
     def read(cls, labels: Path, durations: Path | None = None, names: ClassNames | None = None) -> "Reference":
-        by_file = read_strong(labels, names)
-        events = {clip: hard_events(by_file[name]) for clip, name in ids_of(by_file, labels).items()}
+        """From a table of strong labels, and one of durations if there is one. `names` spells the classes."""
+        by_file = read_timed(labels, names)
+        by_clip = {clip: by_file[name] for clip, name in ids_of(by_file, labels).items()}
+        events = {clip: hard_events(found.events) for clip, found in by_clip.items()}
         if not any(events.values()):
             raise InputError(f"{labels}: has no events to score against.")
-        merged = sum(len(listed) - len(merge_overlaps(listed)) for listed in by_file.values())
-        seconds = read_durations(durations) if durations else {}
-        if durations and (lacking := sorted(events.keys() - seconds.keys())):
-            raise InputError(f"{durations}: has no duration for {some_of(lacking)}.")
-        return cls(events, seconds, len(events), merged_events=merged)
+        merged = sum(len(found.events) - len(merge_overlaps(found.events)) for found in by_clip.values())
+        unjudged = {clip: stretches for clip, found in by_clip.items() if (stretches := found.unjudged(math.inf))}
+        reference = cls(events, {}, len(events), merged_events=merged, unjudged=unjudged)
+        return reference.with_durations_in(durations) if durations else reference
 
     def write(self, folder: Path) -> None:
-        write_strong(folder / LABELS, {f"{clip}.wav": events for clip, events in self.events.items()})
+        """Write the two tables that `read` takes. Unjudged stretches become rows labelled Unknown."""
+        labels = {f"{clip}.wav": TimedLabels(events, self.unjudged_in(clip)) for clip, events in self.events.items()}
+        write_timed(folder / LABELS, labels)
         rows = [(f"{clip}.wav", self.durations[clip]) for clip in self.events]
         write_table(folder / DURATIONS, ("filename", "duration"), rows)
 
     @property
     def classes(self) -> list[str]:
+        """Those that have events."""
         return sorted({event.label for events in self.events.values() for event in events})
 
     @property
@@ -72,33 +72,49 @@ class Reference:
 
     def judged_seconds(self, clip: str) -> float:
         """A clip's duration without its unjudged stretches."""
-        duration = self.durations[clip]
-        return duration - sum(max(min(offset, duration) - onset, 0) for onset, offset in self.unjudged.get(clip, ()))
+        return self.durations[clip] - sum(offset - onset for onset, offset in self.unjudged_in(clip))
+
+    def unjudged_in(self, clip: str, end: float | None = None) -> list[Stretch]:
+        """A clip's unjudged stretches up to `end`; by default, up to its duration."""
+        end = self.durations.get(clip, math.inf) if end is None else end
+        return [(onset, min(offset, end)) for onset, offset in self.unjudged.get(clip, ()) if onset < end]
 
     def end_of(self, clip: str) -> float:
-        """The latest time that the reference names in a clip."""
-        unjudged = (offset for _, offset in self.unjudged.get(clip, ()))
-        return max([self.durations.get(clip, 0), *(event.offset for event in self.events[clip]), *unjudged])
+        """A clip's duration, or the end of its last event if that is later."""
+        return max([self.durations.get(clip, 0), *(event.offset for event in self.events[clip])])
 
     def only(self, clips: Collection[str]) -> "Reference":
+        """With the other clips counted as missing."""
         lost = sorted(self.events.keys() - clips)
         events = {clip: events for clip, events in self.events.items() if clip in clips}
         return replace(self, events=events, missing=(*self.missing, *lost))
 
     def without_empty_clips(self) -> "Reference":
+        """As the challenge scores."""
         return replace(self, events={clip: events for clip, events in self.events.items() if events})
 
     def with_durations(self, fallback: Mapping[str, float]) -> "Reference":
+        """With these durations for the clips that have none yet."""
         return replace(self, durations={**fallback, **self.durations})
+
+    def with_durations_in(self, table: Path) -> "Reference":
+        """With the durations of a table, which must have every clip."""
+        seconds = read_durations(table)
+        if lacking := sorted(self.events.keys() - seconds.keys()):
+            raise InputError(f"{table}: has no duration for {some_of(lacking)}.")
+        return replace(self, durations=seconds)
 
     def triples(self) -> dict[str, list[tuple[float, float, str]]]:
         """The events as sed_scores_eval takes them."""
         return {clip: [event[:3] for event in events] for clip, events in self.events.items()}
 
     def fingerprint(self) -> str:
-        return fingerprint(self.events, self.unjudged) if self.unjudged else fingerprint(self.events)
+        """The same for references with the same events and unjudged stretches."""
+        unjudged = {clip: self.unjudged_in(clip) for clip in self.events if clip in self.unjudged}
+        return fingerprint(self.events, unjudged) if unjudged else fingerprint(self.events)
 
     def coverage(self) -> dict[str, object]:
+        """What was scored, for the results."""
         return {
             "scored": len(self.events),
             "listed": self.listed,

@@ -1,4 +1,4 @@
-"""Scores over time, and their files in sed_scores_eval's format."""
+"""Scores over time."""
 
 import csv
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pmam_plugin.audio.finding import find_files
-from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.corpus.tables import as_text, from_text
 from pmam_plugin.errors import InputError
 
@@ -30,11 +30,9 @@ class Track(NamedTuple):
 
     def at(self, boundaries: np.ndarray) -> np.ndarray:
         """The values on a finer grid."""
-        return (
-            self.values
-            if len(boundaries) == len(self.boundaries)
-            else self.values[self.boundaries.searchsorted(boundaries[:-1], "right") - 1]
-        )
+        if len(boundaries) == len(self.boundaries):
+            return self.values
+        return self.values[self.boundaries.searchsorted(boundaries[:-1], "right") - 1]
 
     def compressed(self) -> "Track":
         """The same scores, with equal neighbours joined."""
@@ -44,7 +42,18 @@ class Track(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """One recording's scores: `values[T,C]` between `boundaries[T+1]`."""
+    """One recording's scores.
+
+    Args:
+        boundaries: `[T+1]` times in seconds. Frame i lasts from `boundaries[i]` to `boundaries[i+1]`.
+        values: `[T,C]`, a score for each frame and class.
+        classes: the C names.
+
+    Example:
+        scores = detector.scores("dawn.flac")
+        scores.track("Wren").values.max()
+        scores.events(0.5)
+    """
 
     boundaries: np.ndarray
     values: np.ndarray
@@ -52,6 +61,7 @@ class Scores:
 
     @classmethod
     def from_tracks(cls, tracks: Mapping[str, Track]) -> "Scores":
+        """From each class's track, on all of their boundaries."""
         boundaries = np.unique(np.concatenate([track.boundaries for track in tracks.values()]))
         return cls(boundaries, np.stack([track.at(boundaries) for track in tracks.values()], 1), tuple(tracks))
 
@@ -63,9 +73,11 @@ class Scores:
 
     @property
     def end(self) -> float:
+        """The last boundary, in seconds."""
         return float(self.boundaries[-1])
 
     def between(self, start: float, stop: float) -> "Scores":
+        """The part between these times in seconds."""
         first = max(int(np.searchsorted(self.boundaries, start, side="right")) - 1, 0)
         last = min(int(np.searchsorted(self.boundaries, stop)), len(self.values))
         return Scores(self.boundaries[first : last + 1].clip(start, stop), self.values[first:last], self.classes)
@@ -75,6 +87,7 @@ class Scores:
         return float(self.boundaries[max(int(np.searchsorted(self.boundaries, time, side="right")) - 1, 0)])
 
     def track(self, name: str) -> Track:
+        """One class's scores."""
         return Track(self.boundaries, self.values[:, self.classes.index(name)])
 
     def peak(self, event: Event) -> float:
@@ -84,7 +97,7 @@ class Scores:
         return float(inside.max()) if len(inside) else 0.0
 
     def events(self, thresholds: float | Mapping[str, float]) -> list[Event]:
-        """The stretches where a class's score is above its threshold."""
+        """The stretches where a class's score is above its threshold, which is one number or one for each class."""
         by_class = [thresholds[name] for name in self.classes] if isinstance(thresholds, Mapping) else thresholds
         active = self.values > np.asarray(by_class, self.values.dtype)
         columns, edges = np.nonzero(np.diff(active.T, prepend=False, append=False))
@@ -92,7 +105,7 @@ class Scores:
         return sorted(Event(onset, offset, self.classes[column]) for (onset, offset), column in spans)
 
     def table(self, classes: Sequence[str] | None = None) -> pd.DataFrame:
-        """The data frame that sed_scores_eval takes."""
+        """The data frame that sed_scores_eval takes: `onset`, `offset`, and a column for each of `classes` or all."""
         names = list(classes or self.classes)
         values = self.values[:, [self.classes.index(name) for name in names]]
         columns = np.column_stack([self.boundaries[:-1], self.boundaries[1:], values])
@@ -113,6 +126,7 @@ def average(members: Sequence[Scores]) -> Scores:
     return Scores(first.boundaries, (total / len(members)).clip(0, 1).astype(first.values.dtype), first.classes)
 
 
+# OLD: these have moved to score_files.py
 def write_scores(path: Path, scores: Scores, *, append: bool = False) -> None:
     """With nine digits, fp32 scores read back as the same numbers, so the files give the reported figures."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.evaluation.counting import Counts, Detections
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import TIME_DECIMALS, Scores, Track
@@ -58,8 +58,8 @@ class Timeline:
         self.class_seconds = np.array([truth.lengths.sum() for truth in self.truth.values()])
         self.unjudged = Spans.of(
             (start + onset, start + offset)
-            for clip, start in zip(self.clips, self.starts, strict=True)
-            for onset, offset in reference.unjudged.get(clip, ())
+            for clip, start, end in zip(self.clips, self.starts, ends, strict=True)
+            for onset, offset in reference.unjudged_in(clip, end)
         )
 
     @classmethod

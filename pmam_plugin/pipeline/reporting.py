@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.corpus.roles import TRAINING_SPLITS, kind_of
 from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.clips import Clips

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from pmam_plugin.corpus.reading import Corpus
+from pmam_plugin.corpus.contents import Corpus
 from pmam_plugin.corpus.roles import TRAINING_SPLITS, kind_of
 from pmam_plugin.evaluation.assessment import assess
 from pmam_plugin.evaluation.challenge import stock_metrics
@@ -15,7 +15,8 @@ from pmam_plugin.evaluation.long_form import long_form_metrics
 from pmam_plugin.evaluation.metrics import THRESHOLD, event_map, psds, score_metrics
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
 from pmam_plugin.evaluation.reference import Reference
-from pmam_plugin.evaluation.scores import Scores, average, write_score_folder
+from pmam_plugin.evaluation.score_files import write_score_folder
+from pmam_plugin.evaluation.scores import Scores, average
 from pmam_plugin.evaluation.selection import Criterion
 from pmam_plugin.evaluation.tuning import candidates_by_class, tune_filters, tune_thresholds, untuned_filters
 from pmam_plugin.models.macs import count_macs

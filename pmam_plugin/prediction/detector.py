@@ -11,7 +11,7 @@ import torch
 from pmam_plugin.audio.decoding import BLOCK, as_samples, audio_header, stream_audio
 from pmam_plugin.audio.finding import name_inputs
 from pmam_plugin.config.decoding_settings import DecodeSettings
-from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.errors import InputError, some_of, suggestion
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
 from pmam_plugin.evaluation.scores import Scores

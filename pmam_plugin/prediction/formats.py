@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pmam_plugin.audio.decoding import audio_header, stream_audio
-from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.files import replacing
 

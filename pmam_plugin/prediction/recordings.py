@@ -8,10 +8,11 @@ from tqdm import tqdm
 
 from pmam_plugin.audio.decoding import audio_header
 from pmam_plugin.audio.finding import Input, name_inputs
-from pmam_plugin.corpus.labels import Event, write_strong
+from pmam_plugin.corpus.events import Event
+from pmam_plugin.corpus.labels import write_strong
 from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.errors import InputError, suggestion
-from pmam_plugin.evaluation.scores import write_scores
+from pmam_plugin.evaluation.score_files import write_scores
 from pmam_plugin.files import claim_empty, replacing
 from pmam_plugin.prediction.detector import Detector
 from pmam_plugin.prediction.formats import FORMATS

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmam_plugin.audio.decoding import Converter, as_samples
-from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing, postprocess
 from pmam_plugin.evaluation.scores import Scores, average

@@ -3,19 +3,22 @@
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.errors import InputError
+from pmam_plugin.evaluation.bootstrap import RESAMPLES
 from pmam_plugin.files import fingerprint, write_text
 from pmam_plugin.report import figures
 from pmam_plugin.report.pages import embedded, write_page
 from pmam_plugin.report.systems import RATES, System, load_systems
+from pmam_plugin.report.tables import Table, number
 
-Table = list[list[str]]
+METRIC_NAMES = {"event_map": "Event mAP", "psds1": "PSDS1", "psds2": "PSDS2", "mpauc": "mpAUC"}
 METHOD_NAMES = {"median": "median", "sebb": "cSEBB"}
 SIGNATURE = b'content="pmam compare"'
 LATEX = {
@@ -30,142 +33,173 @@ LATEX = {
 }
 
 
+class Compared(NamedTuple):
+    """What `compare` has for the terminal."""
+
+    summary: Table
+    differences: list[Table]  # for event mAP and for PSDS1
+    notes: list[str]
+
+
 def compare(
-    paths: Sequence[Path],
-    out: Path,
-    reference: Path | None = None,
-    durations: Path | None = None,
+    paths: Sequence[str | Path],
+    out: str | Path,
+    reference: str | Path | None = None,
+    durations: str | Path | None = None,
     *,
     dcase: bool = False,
-) -> tuple[Table, Table]:
-    """Write the page `out`, with a CSV and a LaTeX file beside it. Returns the summary and the differences."""
-    if out.suffix not in (".html", ".htm"):
-        raise InputError(f"{out}: the page's name must end in .html.")
-    files = [out, out.with_suffix(".csv"), out.with_suffix(".tex")]
-    if not (out.is_file() and SIGNATURE in out.read_bytes()):
-        for taken in filter(Path.exists, files):
-            raise InputError(f"{taken}: is there already, and is not from an earlier comparison. Choose another --out.")
-    systems, truth = load_systems(paths, reference, durations, dcase=dcase)
+    split: str = "test",
+) -> Compared:
+    """Write the page `out`, with a CSV and a LaTeX file beside it.
+
+    Args:
+        paths: runs, the stock trainer's `version_N` folders, or folders of scores.
+        out: ends in .html.
+        reference: strong labels, if none of the folders names its own.
+        durations: the clips' durations, for `reference`.
+        dcase: leave out clips without events, as the challenge does.
+        split: `test`, or one of the runs' further test sets.
+    """
+    out = Path(out)
+    _check_free(out)
+    labels, seconds = (Path(path) if path else None for path in (reference, durations))
+    systems, truth, notes = load_systems(list(map(Path, paths)), labels, seconds, dcase=dcase, split=split)
     found = {method for system in systems for run in system.runs for method in run.methods}
     methods = {method: METHOD_NAMES.get(method, method) for method in sorted(found)}
-    summary, differences = _summary(systems, methods), _differences(systems, methods)
-    curves = {
-        title: {s.name: np.mean([m.curve for m in s.measured(method)], 0) for s in systems if s.measured(method)}
+    summary = _summary(systems, methods)
+    differences = [_differences(systems, methods, metric) for metric in ("event_map", "psds1") if len(systems) > 1]
+    by_class = {
+        f"{name} by class, {title}": _by_class(systems, method, field, truth.classes)
+        for field, name in (("ap_by_class", "AP"), ("psds1_by_class", "PSDS1"))
         for method, title in methods.items()
     }
     write_page(
         out,
         "comparison.html",
         clips=len(truth.events),
-        resamples=len(next(iter(systems[0].runs[0].methods.values())).resampled.psds1),
+        resamples=RESAMPLES,
+        notes=notes,
         summary=summary,
         differences=differences,
-        curves=embedded(figures.psd_roc(RATES, curves)),
-        by_class={title: _by_class(systems, method, truth.classes) for method, title in methods.items()},
+        curves=embedded(figures.psd_roc(RATES, {title: _curves(systems, method) for method, title in methods.items()})),
+        by_class=by_class,
         settings=_settings(systems),
         runs=[["Run", "System"], *([str(run.path), system.name] for system in systems for run in system.runs)],
     )
-    _write_csv(files[1], systems, list(methods))
-    write_text(files[2], _latex(summary))
-    return summary, differences
+    _write_csv(out.with_suffix(".csv"), systems, list(methods))
+    write_text(out.with_suffix(".tex"), _latex(summary))
+    return Compared(summary, differences, notes)
 
 
-def _mean_and_spread(values: Sequence[float | None], digits: int = 3) -> str:
-    known = [value for value in values if value is not None]
-    spread = f" ± {np.std(known, ddof=1):.{digits}f}" if len(known) > 1 else ""
-    return f"{np.mean(known):.{digits}f}{spread}" if known else "-"
+def _check_free(out: Path) -> None:
+    if out.suffix not in (".html", ".htm"):
+        raise InputError(f"{out}: the page's name must end in .html.")
+    is_ours = out.is_file() and SIGNATURE in out.read_bytes()
+    taken = [path for path in (out, out.with_suffix(".csv"), out.with_suffix(".tex")) if path.exists()]
+    if taken and not is_ours:
+        raise InputError(f"{taken[0]}: is there already, and is not from an earlier comparison. Choose another --out.")
+
+
+class _Spread(NamedTuple):
+    """Over a system's runs. There is no mean of none, and no standard deviation of one."""
+
+    mean: float | None
+    deviation: float | None
+
+    @classmethod
+    def of(cls, values: Iterable[float | None]) -> "_Spread":
+        known = [value for value in values if value is not None]
+        return cls(float(np.mean(known)) if known else None, float(np.std(known, ddof=1)) if len(known) > 1 else None)
+
+    def text(self, digits: int) -> str:
+        return number(self.mean, digits) + ("" if self.deviation is None else f" ± {self.deviation:.{digits}f}")
+
+
+def _score(system: System, method: str, metric: str) -> _Spread:
+    return _Spread.of(getattr(measured, metric) for measured in system.measured(method))
+
+
+def _minutes(system: System) -> _Spread:
+    return _Spread.of(run.training_minutes for run in system.runs)
 
 
 def _summary(systems: Sequence[System], methods: dict[str, str]) -> Table:
-    columns = [(metric, method) for metric in ("event_map", "psds1", "psds2") for method in methods]
-    titles = [f"{metric.upper()} {methods[method]}" for metric, method in columns]
-    rows = [["System", "Runs", *titles, "Parameters (M)", "MACs (G)", "Training (min)"]]
-    for system in systems:
-        scores = [_mean_and_spread([getattr(m, metric) for m in system.measured(method)]) for metric, method in columns]
-        facts = system.runs[0].results
-        sizes = [
-            f"{facts[name] / unit:.2f}" if name in facts else "-" for name, unit in (("parameters", 1e6), ("macs", 1e9))
-        ]
-        minutes = _mean_and_spread([run.training_minutes for run in system.runs], 1)
-        rows.append([system.name, str(len(system.runs)), *scores, *sizes, minutes])
-    return rows
+    columns = {
+        f"{name} {title}": [_score(system, method, metric).text(3) for system in systems]
+        for metric, name in METRIC_NAMES.items()
+        for method, title in methods.items()
+    }
+    columns = {title: cells for title, cells in columns.items() if set(cells) != {"-"}}
+    for title, key, unit in (("Parameters (M)", "parameters", 1e6), ("MACs (G)", "macs", 1e9)):
+        sizes = (system.runs[0].results.get(key) for system in systems)
+        columns[title] = [number(size and size / unit, 2) for size in sizes]
+    columns["Training (min)"] = [_minutes(system).text(1) for system in systems]
+    return [["System", "Runs", *columns]] + [
+        [system.name, str(len(system.runs)), *(cells[row] for cells in columns.values())]
+        for row, system in enumerate(systems)
+    ]
 
 
-def _differences(systems: Sequence[System], methods: dict[str, str]) -> Table:
-    def interval(first: System, second: System, method: str) -> str:
-        if not (first.measured(method) and second.measured(method)):
-            return "-"
-        ours, theirs = (
-            [np.append(m.psds1, m.resampled.psds1) for m in system.measured(method)] for system in (first, second)
-        )
-        difference = np.mean(ours, 0) - np.mean(theirs, 0)
-        low, high = np.percentile(difference[1:], [2.5, 97.5])
-        return f"{difference[0]:+.3f} ({low:+.3f} to {high:+.3f})"
-
-    return [["PSDS1 (95 % interval)", *methods.values()]] + [
-        [f"{first.name} minus {second.name}", *(interval(first, second, method) for method in methods)]
+def _differences(systems: Sequence[System], methods: dict[str, str], metric: str) -> Table:
+    return [[f"{METRIC_NAMES[metric]} (95 % interval)", *methods.values()]] + [
+        [f"{first.name} minus {second.name}", *(_interval(first, second, method, metric) for method in methods)]
         for first, second in itertools.combinations(systems, 2)
     ]
 
 
-def _by_class(systems: Sequence[System], method: str, classes: Sequence[str]) -> Table:
+def _interval(first: System, second: System, method: str, metric: str) -> str:
+    ours, theirs = _score(first, method, metric).mean, _score(second, method, metric).mean
+    if ours is None or theirs is None:
+        return "-"
+    low, high = np.percentile(_resampled(first, method, metric) - _resampled(second, method, metric), [2.5, 97.5])
+    return f"{ours - theirs:+.3f} ({low:+.3f} to {high:+.3f})"
+
+
+def _resampled(system: System, method: str, metric: str) -> np.ndarray:
+    return np.mean([getattr(measured.resampled, metric) for measured in system.measured(method)], 0)
+
+
+def _curves(systems: Sequence[System], method: str) -> dict[str, np.ndarray]:
+    return {
+        system.name: np.mean([measured.curve for measured in system.measured(method)], 0)
+        for system in systems
+        if system.measured(method)
+    }
+
+
+def _by_class(systems: Sequence[System], method: str, field: str, classes: Sequence[str]) -> Table:
+    by_system = [[getattr(measured, field) for measured in system.measured(method)] for system in systems]
     return [["Class", *(system.name for system in systems)]] + [
-        [name, *(_mean_and_spread([m.by_class[name] for m in system.measured(method)], 2) for system in systems)]
-        for name in classes
+        [name, *(_Spread.of(by_class[name] for by_class in runs).text(2) for runs in by_system)] for name in classes
     ]
 
 
 def _settings(systems: Sequence[System]) -> Table:
     known = {system.name: system.runs[0].settings for system in systems if system.runs[0].settings}
-
-    def shown(value: object) -> str:
-        return (
-            f"{len(value)} classes ({fingerprint(value)[:4]})"
-            if isinstance(value, dict) and value
-            else json.dumps(value, ensure_ascii=False).strip('"')
-        )
-
     keys = dict.fromkeys(key for settings in known.values() for key in settings)
-    rows = ([key, *(shown(settings[key]) if key in settings else "-" for settings in known.values())] for key in keys)
+    rows = ([key, *(_shown(settings[key]) if key in settings else "-" for settings in known.values())] for key in keys)
     return [["Setting", *known], *(row for row in rows if len(set(row[1:])) > 1)]
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict) and value:
+        return f"{len(value)} classes ({fingerprint(value)[:4]})"
+    return json.dumps(value, ensure_ascii=False).strip('"')
 
 
 def _write_csv(path: Path, systems: Sequence[System], methods: Sequence[str]) -> None:
     """Plain numbers, one row for each system and post-processor."""
-    header = [
-        "system",
-        "postprocessing",
-        "runs",
-        "psds1",
-        "psds1_std",
-        "psds2",
-        "psds2_std",
-        "parameters",
-        "macs",
-        "training_minutes",
-    ]
     rows = []
     for system, method in itertools.product(systems, methods):
-        if values := [(measured.psds1, measured.psds2) for measured in system.measured(method)]:
-            scores = [
-                x
-                for column in zip(*values, strict=True)
-                for x in (np.mean(column), np.std(column, ddof=1) if len(column) > 1 else None)
-            ]
-            minutes = [run.training_minutes for run in system.runs if run.training_minutes is not None]
-            facts = system.runs[0].results
-            rows.append(
-                [
-                    system.name,
-                    method,
-                    len(values),
-                    *scores,
-                    facts.get("parameters"),
-                    facts.get("macs"),
-                    np.mean(minutes) if minutes else None,
-                ]
-            )
-    write_table(path, header, rows, ",")
+        if system.measured(method):
+            row: dict[str, object] = {"system": system.name, "postprocessing": method}
+            row["runs"] = len(system.measured(method))
+            for metric in METRIC_NAMES:
+                row[metric], row[f"{metric}_std"] = _score(system, method, metric)
+            row |= {key: system.runs[0].results.get(key) for key in ("parameters", "macs")}
+            row["training_minutes"] = _minutes(system).mean
+            rows.append(row)
+    write_table(path, list(rows[0]), [list(row.values()) for row in rows], ",")
 
 
 def _latex(table: Table) -> str:

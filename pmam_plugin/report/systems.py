@@ -2,26 +2,30 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from pmam_plugin.corpus.labels import ClassNames
+from pmam_plugin.corpus.class_names import ClassNames
 from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.evaluation.bootstrap import Resampled, draw_resamples, resampled_metrics
-from pmam_plugin.evaluation.metrics import event_map, psds
+from pmam_plugin.evaluation.matching import match_clips, respelled, timed_by
+from pmam_plugin.evaluation.metrics import Metrics, average_precisions, psds
+from pmam_plugin.evaluation.postprocess import Filter, postprocess
 from pmam_plugin.evaluation.psds import MAX_FALSE_POSITIVES_AN_HOUR, PSDS2
 from pmam_plugin.evaluation.reference import DURATIONS, LABELS, Reference
-from pmam_plugin.evaluation.scores import Scores, read_score_folder
+from pmam_plugin.evaluation.score_files import read_score_folder
+from pmam_plugin.evaluation.scores import TIME_DECIMALS, Scores
 from pmam_plugin.files import RESULTS, RUN_FORMAT, fingerprint, read_versioned
+from pmam_plugin.report.stock_runs import FILTERED_SCORES, RAW_SCORES, StockRun
 
-STOCK_SCORES = "metrics_test/teacher/scenario1/scores"  # under the stock baseline's version_N folder
 RATES = np.linspace(0, MAX_FALSE_POSITIVES_AN_HOUR, 401)
 NOT_TRAINING = {"test", "report"}
+BY_CLASS_SETTINGS = ("fixed", "candidates")
 
 
 class Measured(NamedTuple):
@@ -30,129 +34,226 @@ class Measured(NamedTuple):
     event_map: float
     psds1: float
     psds2: float
-    by_class: dict[str, float]
+    mpauc: float | None  # on MAESTRO
+    ap_by_class: dict[str, float]
+    psds1_by_class: dict[str, float]
     curve: np.ndarray  # the PSD-ROC at RATES
     resampled: Resampled
 
 
 @dataclass(frozen=True)
 class Run:
+    """One of our runs, a folder of the stock trainer's, or a folder of scores."""
+
     path: Path
-    results: dict[str, Any]  # empty for a folder of scores
+    results: dict[str, Any]  # empty unless it is one of our runs
+    settings: dict[str, Any]  # whatever shapes the result, but for the seed; empty if that is not known
     methods: dict[str, Measured]
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """Whatever shapes the result, but for the seed."""
-        settings = dict(_flattened(self.results.get("config", {})))
-        kept = {k: v for k, v in settings.items() if k not in ("seed", "report") and not k.startswith("runtime.")}
-        return kept | ({"training data": self.results["training_data"]} if kept else {})
-
-    @property
     def training_minutes(self) -> float | None:
+        """The sum of the stages before the test."""
         if "config" not in self.results:
             return None
         return sum(seconds for stage, seconds in self.results["timings"].items() if stage not in NOT_TRAINING) / 60
 
 
 class System(NamedTuple):
+    """Runs that differ only in their seeds."""
+
     name: str
     runs: list[Run]
 
     def measured(self, method: str) -> list[Measured]:
+        """Of the runs that have that post-processor."""
         return [run.methods[method] for run in self.runs if method in run.methods]
 
 
-def _flattened(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict) and key != "fixed":
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+class Comparison(NamedTuple):
+    """Systems that were scored alike."""
+
+    systems: list[System]
+    reference: Reference
+    notes: list[str]  # what a reader must know
+
+
+class _Source(NamedTuple):
+    """A path that was given, and what kind of folder it is."""
+
+    path: Path
+    results: dict[str, Any]
+    stock: StockRun | None
 
 
 def load_systems(
-    paths: Sequence[Path], labels: Path | None = None, durations: Path | None = None, *, dcase: bool = False
-) -> tuple[list[System], Reference]:
+    paths: Sequence[Path],
+    labels: Path | None = None,
+    durations: Path | None = None,
+    *,
+    dcase: bool = False,
+    split: str = "test",
+) -> Comparison:
     """With `dcase`, clips without events are left out, as the stock baseline leaves them out of its score files."""
-    paths = list({path.resolve(): path for path in paths}.values())
-    results = {path: _results_of(path) for path in paths}
-    reference = _common_reference([path for path in paths if results[path]], labels, durations, dcase)
+    unique = {path.resolve(): path for path in paths}.values()
+    sources = [_Source(path, _results_of(path, split), StockRun.at(path)) for path in unique]
+    stock_runs = [source.stock for source in sources if source.stock]
+    if stock_runs and split != "test":
+        raise InputError(f"{stock_runs[0].path}: the stock trainer scores only the split test, not {split}.")
+    dcase = dcase or bool(stock_runs)
+    reference = _common_reference(_references(sources, labels, durations, split), dcase)
     draws = draw_resamples(len(reference.events))
+    maestro = {source.path: _maestro_metrics(source) for source in sources}
+    notes = _notes(stock_runs, dcase)
+    if len({found["coverage"]["reference"] for by_method in maestro.values() for found in by_method.values()}) > 1:
+        notes.append("mpAUC is left out, as the systems were scored on different MAESTRO clips or labels.")
+        maestro = {path: {} for path in maestro}
+
     groups: dict[object, list[Run]] = {}
-    for path in tqdm(paths, "scoring", leave=False):
-        if results[path]:
-            folders = {method: path / "scores" / method for method in results[path]["test"]}
-        else:
-            folders = {"median": path / STOCK_SCORES if (path / STOCK_SCORES).is_dir() else path}
+    for source in tqdm(sources, "scoring", leave=False):
         methods = {}
-        for method, folder in folders.items():
-            scores = _scores_for(folder, reference)
-            reference = reference.with_durations({clip: found.end for clip, found in scores.items()})
-            methods[method] = _measure(scores, reference, draws)
-        run = Run(path, results[path], methods)
-        groups.setdefault(fingerprint(run.settings) if run.settings else path, []).append(run)
-    return _named(list(groups.values())), reference
+        for method, scores in _scores_by_method(source, reference, split):
+            reference = timed_by(reference, scores, labels or source.path, durations or source.path)
+            methods[method] = _measure(scores, reference, draws, maestro[source.path].get(method, {}).get("mpauc"))
+        run = Run(source.path, source.results, _settings_of(source), methods)
+        groups.setdefault(fingerprint(run.settings) if run.settings else run.path, []).append(run)
+    return Comparison(_named(list(groups.values())), reference, notes)
 
 
-def _results_of(path: Path) -> dict[str, Any]:
+def _notes(stock_runs: Sequence[StockRun], dcase: bool) -> list[str]:
+    notes = ["Clips without events are left out, as the stock trainer leaves them out."] if dcase else []
+    if stock_runs:
+        filtered = any(not (run.path / RAW_SCORES).is_dir() for run in stock_runs)
+        basis = ", on the median-filtered scores that it keeps" if filtered else ""
+        notes.append(f"The stock trainer's runs get cSEBB at its defaults, not tuned{basis}.")
+    return notes
+
+
+def _results_of(path: Path, split: str) -> dict[str, Any]:
     if not (path / "stages").is_dir() and not (path / RESULTS).exists():
         return {}
     results = read_versioned(path / RESULTS, RUN_FORMAT) if (path / RESULTS).exists() else {}
-    if "test" not in results:
-        raise InputError(f"{path}: has no test scores. The run is not finished, or its data has no test split.")
+    if split not in results:
+        raise InputError(f"{path}: has no test scores. The run is not finished, or its data has no split '{split}'.")
     return results
 
 
-def _common_reference(runs: Sequence[Path], labels: Path | None, durations: Path | None, dcase: bool) -> Reference:
+def _settings_of(source: _Source) -> dict[str, Any]:
+    tree = source.stock.settings() if source.stock else source.results.get("config", {})
+    settings = {
+        key: value
+        for key, value in _flattened(tree)
+        if key not in ("seed", "report") and not key.startswith("runtime.")
+    }
+    if settings and "training_data" in source.results:
+        settings["training data"] = source.results["training_data"]
+    return settings
+
+
+def _flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict) and key not in BY_CLASS_SETTINGS:
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _maestro_metrics(source: _Source) -> dict[str, Metrics]:
+    """By post-processor."""
+    if source.stock and (metrics := source.stock.maestro_metrics()):
+        return {"median": metrics}
+    return source.results.get("maestro_test", {})
+
+
+def _references(
+    sources: Sequence[_Source], labels: Path | None, durations: Path | None, split: str
+) -> dict[Path, Reference]:
     references = {labels: Reference.read(labels, durations)} if labels else {}
-    references |= {run: Reference.read(run / "reference" / LABELS, run / "reference" / DURATIONS) for run in runs}
+    for source in sources:
+        if source.results:
+            folder = _in_split(source.path / "reference", split)
+            names = ClassNames()
+            for name in source.results.get("classes", ()):  # one of them may be called Unknown
+                names.resolve(name, source.path)
+            references[source.path] = Reference.read(folder / LABELS, folder / DURATIONS, names)
+        elif source.stock and not labels and (reference := source.stock.reference()):
+            references[source.path] = reference
     if not references:
-        raise InputError("Folders of scores have no reference of their own. Name it with --reference.")
-    (first, common), *others = ((path, r.without_empty_clips() if dcase else r) for path, r in references.items())
+        raise InputError("Found no reference in these folders or in their configs. Name it with --reference.")
+    return references
+
+
+def _in_split(folder: Path, split: str) -> Path:
+    return folder if split == "test" else folder / split
+
+
+def _common_reference(references: Mapping[Path, Reference], dcase: bool) -> Reference:
+    if dcase:
+        references = {path: reference.without_empty_clips() for path, reference in references.items()}
+    (first, common), *others = references.items()
     for path, other in others:
         if clips := sorted(common.events.keys() ^ other.events.keys()):
             raise InputError(
                 f"{path} and {first} were scored on different clips, so they cannot be ranked: {some_of(clips)}."
             )
         common = common.with_durations(other.durations)
-        clips = [
-            clip
-            for clip, events in common.events.items()
-            if _rounded(events) != _rounded(other.events[clip])
-            or abs(common.durations[clip] - other.durations[clip]) > 0.1
-        ]
-        if clips:
+        other = other.with_durations(common.durations)
+        if clips := [clip for clip in common.events if not _agree(common, other, clip)]:
             raise InputError(
                 f"{path} and {first} have different references, so they cannot be ranked: {some_of(clips)}."
             )
     return common
 
 
-def _rounded(events: Sequence[Any]) -> list[tuple[float, float, str]]:
-    return [(round(event.onset, 6), round(event.offset, 6), event.label) for event in events]
+def _agree(first: Reference, second: Reference, clip: str) -> bool:
+    durations = first.durations.get(clip, 0), second.durations.get(clip, 0)
+    end = min(durations) or None
+    return abs(durations[0] - durations[1]) <= 0.1 and _labels(first, clip, end) == _labels(second, clip, end)
+
+
+def _labels(reference: Reference, clip: str, end: float | None) -> list[tuple[float, float, str]]:
+    labelled = [event[:3] for event in reference.events[clip]]
+    labelled += [(*stretch, "") for stretch in reference.unjudged_in(clip, end)]
+    return [(round(onset, TIME_DECIMALS), round(offset, TIME_DECIMALS), label) for onset, offset, label in labelled]
+
+
+def _scores_by_method(source: _Source, reference: Reference, split: str) -> Iterator[tuple[str, dict[str, Scores]]]:
+    if source.results:
+        for method in source.results[split]:
+            yield method, _scores_for(_in_split(source.path / "scores", split) / method, reference)
+    elif source.stock:
+        filtered = _scores_for(source.path / FILTERED_SCORES, reference)
+        yield "median", filtered
+        raw = _scores_for(source.path / RAW_SCORES, reference) if (source.path / RAW_SCORES).is_dir() else filtered
+        yield "sebb", postprocess(raw, dict.fromkeys(reference.classes, Filter.checked("sebb")))
+    else:
+        yield "median", _scores_for(source.path, reference)
 
 
 def _scores_for(folder: Path, reference: Reference) -> dict[str, Scores]:
-    scores = read_score_folder(folder)
+    found = read_score_folder(folder)
+    scores = {clip: found[name] for name, clip in match_clips(found, reference.events, folder).items()}
     if missing := sorted(reference.events.keys() - scores.keys()):
         eventless = not any(reference.events[clip] for clip in missing)
         raise InputError(
             f"{folder}: has no scores for {len(missing)} clips, so it cannot be ranked: {some_of(missing)}."
             + (" They have no events; --dcase leaves such clips out for every system." if eventless else "")
         )
-    names = ClassNames(reference.classes)
-    scores = {clip: replace(s, classes=tuple(names.known_as(c) or c for c in s.classes)) for clip, s in scores.items()}
-    if unknown := sorted(set(reference.classes) - set(next(iter(scores.values())).classes)):
-        raise InputError(f"{folder}: has no scores for the classes {some_of(unknown)}.")
-    return scores
+    return respelled({clip: scores[clip] for clip in reference.events}, reference.classes, folder)
 
 
-def _measure(scores: dict[str, Scores], reference: Reference, draws: np.ndarray) -> Measured:
-    first = psds(scores, reference)
-    resampled = resampled_metrics(scores, reference, draws)
-    second = psds(scores, reference, PSDS2).value
-    return Measured(event_map(scores, reference), first.value, second, first.by_class, first.roc.at(RATES), resampled)
+def _measure(scores: dict[str, Scores], reference: Reference, draws: np.ndarray, mpauc: float | None) -> Measured:
+    psds1 = psds(scores, reference)
+    ap_by_class = average_precisions(scores, reference)
+    return Measured(
+        event_map=float(np.mean(list(ap_by_class.values()))),
+        psds1=psds1.value,
+        psds2=psds(scores, reference, PSDS2).value,
+        mpauc=mpauc,
+        ap_by_class=ap_by_class,
+        psds1_by_class=psds1.by_class,
+        curve=psds1.roc.at(RATES),
+        resampled=resampled_metrics(scores, reference, draws),
+    )
 
 
 def _named(groups: list[list[Run]]) -> list[System]:
@@ -168,5 +269,9 @@ def _named(groups: list[list[Run]]) -> list[System]:
 
 
 def _without_seed(names: list[str]) -> str:
-    stems = {re.sub(r"(?i)([-_/ .]+(seed|s)?|seed)?[-_= ]*\d+$", "", name) for name in names}
-    return stems.pop() if len(stems) == 1 < len(names) else ", ".join(names)
+    if len(names) == 1:
+        return names[0]
+    stems = {re.sub(r"(^|/)version_\d+$", "", name) for name in names}  # the stock trainer numbers its folders
+    if len(stems) > 1:
+        stems = {re.sub(r"(?i)([-_/ .]+(seed|s)?|seed)?[-_= ]*\d+$", "", stem) for stem in stems}
+    return stems.pop() if len(stems) == 1 else ", ".join(names)

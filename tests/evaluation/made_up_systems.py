@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pmam_plugin.corpus.labels import Event, merge_overlaps
+from pmam_plugin.corpus.events import Event, merge_overlaps
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
 

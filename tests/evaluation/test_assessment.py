@@ -3,8 +3,8 @@ import json
 import pytest
 from made_up_systems import one_clip
 
-from pmam_plugin.corpus.labels import Event
-from pmam_plugin.corpus.reading import Recording
+from pmam_plugin.corpus.contents import Recording
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.evaluation.assessment import assess
 from pmam_plugin.evaluation.reference import Reference
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.evaluation.long_form import join_chunks, long_form_metrics
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores

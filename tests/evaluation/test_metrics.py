@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import sed_scores_eval
 from made_up_systems import CLASSES, HALF, one_clip, random_system, tables
 
-from pmam_plugin.corpus.labels import Event
-from pmam_plugin.evaluation.library import sed_scores_eval
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.evaluation.metrics import event_map, event_metrics, psds, score_metrics, segment_metrics
 from pmam_plugin.evaluation.psds import PSDS1, PSDS2
 from pmam_plugin.evaluation.reference import Reference

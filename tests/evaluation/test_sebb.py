@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 from conftest import shared
 
-from pmam_plugin.corpus.labels import Event
-from pmam_plugin.evaluation.scores import Scores, Track, read_score_folder
+from pmam_plugin.corpus.events import Event
+from pmam_plugin.evaluation.score_files import read_score_folder
+from pmam_plugin.evaluation.scores import Scores, Track
 from pmam_plugin.evaluation.sebb import find_boxes, sebb
 
 

@@ -2,7 +2,7 @@ import pytest
 from made_up_systems import CLASSES, one_clip, random_system
 
 from pmam_plugin.config.decoding_settings import PostprocessorSettings, SelectionSettings
-from pmam_plugin.corpus.labels import Event
+from pmam_plugin.corpus.events import Event
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.metrics import event_map, psds, score_metrics
 from pmam_plugin.evaluation.postprocess import Filter, postprocess

@@ -10,7 +10,7 @@ from detecting import spans
 
 import pmam_plugin
 from pmam_plugin import Detector, InputError
-from pmam_plugin.evaluation.scores import read_scores
+from pmam_plugin.evaluation.score_files import read_scores
 from pmam_plugin.prediction import Scorer
 
 

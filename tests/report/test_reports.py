@@ -4,20 +4,25 @@ import io
 import json
 import re
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import scipy.stats
 import soundfile
+import yaml
 from conftest import edited_data, quick_config, results_of
 
 from pmam_plugin import pipeline
 from pmam_plugin.console import show_results
-from pmam_plugin.corpus.labels import Event
-from pmam_plugin.evaluation.metrics import psds
+from pmam_plugin.corpus.events import Event
+from pmam_plugin.corpus.labels import write_strong
+from pmam_plugin.evaluation.metrics import event_map, psds
+from pmam_plugin.evaluation.postprocess import Filter, postprocess
 from pmam_plugin.evaluation.reference import Reference
-from pmam_plugin.evaluation.scores import Scores, write_score_folder
+from pmam_plugin.evaluation.score_files import write_score_folder
+from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.prototypes.diagnosis import point_biserial
 from pmam_plugin.report.listening import playable, playback_note
 
@@ -65,7 +70,7 @@ def test_compare_groups_seeds_and_gives_intervals_tables_and_settings(finished_r
         values.append(psds(scores, reference).value)
         fake_run(tmp_path / f"good_{seed}", template, reference, scores, seed=seed)
     fake_run(tmp_path / f"={HOSTILE}", template, reference, noisy_scores(rng, reference, 0.4), max_clips=7)
-    write_score_folder(tmp_path / "stock/metrics_test/teacher/scenario1/scores", scores)
+    write_score_folder(tmp_path / "stock", scores)
     runs = [tmp_path / name for name in ("good_1", "good_2", f"={HOSTILE}", "stock")]
     printed = pmam("compare", *runs, "--out", tmp_path / "out/report.html")
 
@@ -173,3 +178,47 @@ def test_a_run_ends_with_a_table_by_class_at_the_thresholds_that_predict_uses(fi
         row = assessment["by_class"][name]
         assert re.search(rf"{name} +{row['training_events']} +\d+ +{row['events']} +{figures['ap']:.2f} ", caplog.text)
     assert assessment["verdicts"][0] in caplog.text
+
+
+def test_compare_groups_the_stock_trainers_seeds_and_finds_their_labels(tmp_path, pmam):
+    rng = np.random.default_rng(0)
+    reference = random_reference(rng)
+    reference.write(tmp_path / "data")
+    write_strong(tmp_path / "data/maestro.tsv", {"street_1-000000-001000.wav": [Event(0, 2, "car")]})
+    with_events = reference.without_empty_clips()
+    data = {
+        "test_tsv": "../data/labels.tsv",
+        "test_dur": "../data/durations.tsv",
+        "real_maestro_val_tsv": "../data/maestro.tsv",
+    }
+    folders = [tmp_path / "recipe/exp" / name for name in ("base/version_0", "base/version_1", "longer/version_0")]
+    boxes = dict.fromkeys("ab", Filter.checked("sebb"))
+    maps = []
+    for seed, folder in enumerate(folders):
+        scores = noisy_scores(rng, with_events, 0.1)
+        maps.append(event_map(postprocess(scores, boxes), with_events))
+        write_score_folder(folder / "metrics_test/teacher/scenario1/scores", scores)
+        street = Scores(np.arange(11.0), np.array([[0.9], [0.1], *[[0.5]] * 8]), ("car",))
+        write_score_folder(folder / "metrics_test/teacher/maestro/postprocessed", {"street_1": street})
+        training = {"seed": seed, "n_epochs": 300 + 100 * (seed == 2)}
+        (folder / "hparams.yaml").write_text(yaml.safe_dump({"data": data, "training": training, "log_dir": str(seed)}))
+    printed = pmam("compare", *folders, "--out", tmp_path / "report.html")
+    assert all(words in printed for words in ("mpAUC median", "without events are left out", "cSEBB at its defaults"))
+    assert "Event mAP (95 % interval)" in printed
+    assert "<td>stock.training.n_epochs</td><td>300</td><td>400</td>" in (tmp_path / "report.html").read_text()
+    median, sebb, *_ = csv.DictReader(io.StringIO((tmp_path / "report.csv").read_text()))
+    assert (median["system"], median["runs"], median["mpauc"]) == ("base", "2", "0.5")
+    assert float(sebb["event_map"]) == pytest.approx(np.mean(maps[:2]))
+
+
+def test_compare_leaves_a_runs_unjudged_stretches_out(finished_run, tmp_path, pmam):
+    rng = np.random.default_rng(0)
+    judged = random_reference(rng)
+    partly = replace(judged, unjudged={clip: [(0.0, 20.0)] for clip in judged.events})
+    scores = noisy_scores(rng, judged, 0.3)
+    run = fake_run(tmp_path / "run", results_of(finished_run), partly, scores)
+    pmam("compare", run, "--out", tmp_path / "report.html")
+    (row,) = csv.DictReader(io.StringIO((tmp_path / "report.csv").read_text()))
+    assert float(row["psds1"]) == pytest.approx(psds(scores, partly).value) != psds(scores, judged).value
+    other = fake_run(tmp_path / "other", results_of(finished_run), judged, scores)
+    assert "different references" in pmam("compare", run, other, "--out", tmp_path / "report.html", status=1)
