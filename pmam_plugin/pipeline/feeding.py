@@ -1,13 +1,16 @@
 """What each phase of training draws: its dataset, and which of its rows go into which step."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from torch.utils.data import Dataset
 
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clips import Clips
+from pmam_plugin.data.crops import Crops, MelScale
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.files import fingerprint, read_versioned
@@ -16,6 +19,8 @@ from pmam_plugin.models.storage import DESCRIPTION, MODEL_FORMAT
 from pmam_plugin.pipeline.context import MIXTURES, RunContext
 from pmam_plugin.pipeline.stages import Stage
 from pmam_plugin.training.pretraining_pools import pretraining_pools
+
+ALL = "all"  # the one pool that pretraining crops from
 
 
 class Feed(NamedTuple):
@@ -38,22 +43,27 @@ def training_feed(
         clips: The training clips, with the labels and stored arrays that the phase needs.
         sizes: In fine-tuning, the clips from each split in a step on each device. Pretraining follows its settings.
     """
+    seed = int(fingerprint(run.config.seed, stage_name), 16)
+    plan = partial(BatchPlan, seed=seed, rank=run.cluster.rank, world=run.cluster.world)
+    if run.config.crops:
+        crops = _crops(run, trunk, clips, sizes, seed)
+        sizes = sizes or {ALL: run.config.pretrain.batch_size}
+        return Feed(crops, plan([(crops.positions[name], size) for name, size in sizes.items()]))
     if "embeddings" in clips.arrays and not trunk.reads_mel:
         clips = replace(clips, reads_audio=False)
     mixed = _with_mixtures(run, clips)
-    held_out: Sequence[int] = ()
     if sizes is None:
-        pools, held_out = pretraining_pools(mixed.positions, run.config.pretrain)
-    else:
-        pools = [(_pool(mixed, split), size) for split, size in sizes.items()]
-    seed = int(fingerprint(run.config.seed, stage_name), 16)
-    return Feed(mixed, BatchPlan(pools, seed, run.cluster.rank, run.cluster.world), held_out)
+        drawn = pretraining_pools(mixed.positions, run.config.pretrain)
+        return Feed(mixed, plan(drawn.pools), drawn.held_out)
+    pools = _with_witnesses(mixed.positions, clips)
+    return Feed(mixed, plan([(pools[split], size) for split, size in sizes.items()]))
 
 
 def phase_inputs(run: RunContext) -> dict[str, object]:
     """For a phase's fingerprint: what decides its feed and its steps, besides the corpus and its own settings."""
     runtime = run.config.runtime.model_dump(include={"accumulate", "compile", "speedups"}, exclude_defaults=True)
-    return {"mixtures": _with_mixtures(run, run.clips()).identity, "processes": run.cluster.world, **runtime}
+    inputs = {"mixtures": _with_mixtures(run, run.clips()).identity, "processes": run.cluster.world, **runtime}
+    return inputs | {"crops": run.settings["mixtures"]} if run.config.crops else inputs
 
 
 def backbone_revision(start: Stage) -> int:
@@ -62,13 +72,23 @@ def backbone_revision(start: Stage) -> int:
     return int(read_versioned(description, MODEL_FORMAT)["settings"]["backbone"]["name"] == "passt")
 
 
-def _pool(mixed: WithMixtures, split: str) -> list[int]:
+def _crops(run: RunContext, trunk: Trunk, clips: Clips, splits: Collection[str] | None, seed: int) -> Crops:
+    """Around the events of those splits, or else from anywhere."""
+    positions = _with_witnesses(clips.positions, clips)
+    pools: Mapping[str, Sequence[int]] = (
+        {name: positions[name] for name in splits} if splits else {ALL: range(len(clips))}
+    )
+    front_end = copy.deepcopy(trunk.front_end).cpu()
+    mel = MelScale(front_end, front_end.per_db, front_end.centres.numpy())
+    return Crops(clips, pools, mel, run.config.mixtures, seed, seeks_events=splits is not None)
+
+
+def _with_witnesses(pools: dict[str, list[int]], clips: Clips) -> dict[str, list[int]]:
     """The few clips in which long recordings' tags were found come up about as often as all other tagged clips."""
-    pool = mixed.positions[split]
-    witnesses = [position for position, tags in mixed.clips.witnesses.items() if tags.any()]
-    if split != "weak" or not witnesses:
-        return pool
-    return pool + witnesses * (len(pool) // len(witnesses) - 1)
+    witnesses = [position for position, tags in clips.witnesses.items() if tags.any()]
+    if not witnesses:
+        return pools
+    return pools | {"weak": pools["weak"] + witnesses * (len(pools["weak"]) // len(witnesses) - 1)}
 
 
 def _with_mixtures(run: RunContext, clips: Clips) -> WithMixtures:

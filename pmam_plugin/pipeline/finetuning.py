@@ -118,7 +118,9 @@ def _train_phase(run: RunContext, task: _Task, previous: Stage, phase: PhaseName
 def _starting_model(run: RunContext, previous: Stage) -> Network:
     if (previous.folder / MODEL).exists():
         return load_model(previous.folder / MODEL)
-    return add_heads(load_trunk(previous.folder / TRUNK), run.corpus.classes)
+    return add_heads(
+        load_trunk(previous.folder / TRUNK), run.corpus.classes, frame_bias=run.config.finetune.classifier_bias
+    )
 
 
 def _save_best(model: Network, keep_best: KeepBest, folder: Path) -> Facts:

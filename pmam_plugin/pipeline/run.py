@@ -1,6 +1,7 @@
 """A whole run: check the inputs, then do the stages that are not done yet."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,6 @@ import yaml
 
 from pmam_plugin.config import Config
 from pmam_plugin.config.migration import CONFIG_FORMAT
-from pmam_plugin.corpus.contents import Corpus
 from pmam_plugin.corpus.copies import find_copies
 from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.corpus.roles import TRAINING_SPLITS, VALIDATION_SPLITS
@@ -19,6 +19,7 @@ from pmam_plugin.files import write_text
 from pmam_plugin.models.storage import load_model, load_trunk
 from pmam_plugin.pipeline.checks import check_settings, check_trunk, labelled_splits
 from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.deriving import Choice, Derived, derive_settings, describe_choices, warn_of_unheard_classes
 from pmam_plugin.pipeline.finetuning import finetune
 from pmam_plugin.pipeline.initial import initial_trunk
 from pmam_plugin.pipeline.pretraining import Pretrained, pretrain
@@ -26,7 +27,7 @@ from pmam_plugin.pipeline.provenance import provenance
 from pmam_plugin.pipeline.publishing import publish
 from pmam_plugin.pipeline.reporting import REPORT, report
 from pmam_plugin.pipeline.scoring import finish_detector
-from pmam_plugin.pipeline.stages import CONFIG, MODEL, TRUNK, Facts, RunFolder, Stage
+from pmam_plugin.pipeline.stages import CHOICES, CONFIG, MODEL, TRUNK, Facts, RunFolder, Stage
 from pmam_plugin.pipeline.storing import embed_once
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.training.processes import Cluster
@@ -54,21 +55,30 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
     corpus = cluster.on_main(partial(load_corpus, Path(data_file), config.classes))
     check_settings(config, corpus, Path(data_file))
     log.info("%s", describe(corpus))
-    corpus = corpus.limited(config.max_clips)
+    derived = cluster.on_main(partial(derive_settings, config, corpus))
+    if derived.choices:
+        log.info("%s", describe_choices(derived.choices))
 
     folder = RunFolder(Path(out), cluster, config.seed)
     with folder.claimed():
-        initial = initial_trunk(folder, config, corpus.clip_seconds)
-        context = _prepare(config, folder, corpus, initial)
-        return _train_and_publish(context, initial, finetunes=bool(labelled_splits(corpus)) and not pretrain_only)
+        initial = initial_trunk(folder, derived.config, derived.corpus.clip_seconds)
+        context = _prepare(derived, folder, initial)
+        return _train_and_publish(
+            context, initial, derived.choices, finetunes=bool(labelled_splits(corpus)) and not pretrain_only
+        )
 
 
-def _prepare(config: Config, folder: RunFolder, corpus: Corpus, initial: Stage) -> RunContext:
+def _prepare(derived: Derived, folder: RunFolder, initial: Stage) -> RunContext:
     """Convert the audio, leave copies of held-out clips out, and embed what the backbone is to hear only once."""
+    config = derived.config
     trunk = load_trunk(initial.folder / TRUNK)
     check_trunk(config, trunk)
+    if trunk.embedding_source != "files":
+        warn_of_unheard_classes(derived.spectra, trunk.front_end.band)
     clip_seconds = trunk.grid.samples / trunk.grid.sample_rate
-    corpus = cap_unlabelled(corpus, config.max_unlabelled_hours, clip_seconds, config.seed)
+    corpus = cap_unlabelled(
+        derived.corpus.limited(config.max_clips), config.max_unlabelled_hours, clip_seconds, config.seed
+    )
     run = RunContext.open(config, folder, corpus, trunk)
     copies = run.cluster.on_main(partial(find_copies, corpus, run.audio))
     for note in describe_copies(copies):
@@ -79,7 +89,7 @@ def _prepare(config: Config, folder: RunFolder, corpus: Corpus, initial: Stage) 
     return embed_once(run, initial, trunk) if trunk.embedding_source == "backbone" else run
 
 
-def _train_and_publish(run: RunContext, initial: Stage, *, finetunes: bool) -> Facts:
+def _train_and_publish(run: RunContext, initial: Stage, choices: Sequence[Choice], *, finetunes: bool) -> Facts:
     pretrained = Pretrained(initial) if run.config.start_from else pretrain(run, initial)
     outputs = {TRUNK: pretrained.trunk.folder / TRUNK}
     results: Facts = {}
@@ -89,6 +99,7 @@ def _train_and_publish(run: RunContext, initial: Stage, *, finetunes: bool) -> F
         scored, results = finish_detector(run, model.id, load, model.facts["model"])
         outputs |= scored
         results["selected"] = model.facts
+    results["choices"] = [choice._asdict() for choice in choices]
     if run.config.report:
         page = report(run, pretrained.rounds, outputs.get(MODEL), results)
         outputs[REPORT] = page.folder / REPORT
@@ -96,7 +107,8 @@ def _train_and_publish(run: RunContext, initial: Stage, *, finetunes: bool) -> F
     results["training_data"] = run.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS])
     results |= provenance(run)
     results["config"] = run.config.model_dump(mode="json")
-    publish(run.folder, outputs, results, {})
+    notes = {f"{name}/{CHOICES}": results["choices"] for name in (MODEL, TRUNK) if choices and name in outputs}
+    publish(run.folder, outputs, results, notes)
     return results
 
 

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 RECORD = "stage.json"
 CLOCK = "seconds.txt"
 CONFIG = "config.yaml"
+CHOICES = "choices.json"  # in a model's folder: what was derived from the data, and why
 MODEL = "model"
 TRUNK = "trunk"
 OUTPUTS = (RESULTS, MODEL, TRUNK, "scores", "reference", ENERGY, "report.html")

@@ -15,11 +15,7 @@ from pmam_plugin.evaluation.folders import evaluate_scores
 
 def test_a_run_writes_its_model_scores_results_and_logs(finished_run, data_file):
     results = results_of(finished_run)
-    assert {path.name for path in (finished_run / "model").iterdir()} == {
-        "model.json",
-        "model.safetensors",
-        "detector.json",
-    }
+    assert {path.suffix for path in (finished_run / "model").iterdir()} == {".json", ".safetensors"}
     assert [len(list((finished_run / "scores" / kind).iterdir())) for kind in ("raw", "median", "sebb")] == [11] * 3
     assert len(results["prototypes"]) == 2
     for method in ("median", "sebb"):
