@@ -11,7 +11,9 @@ import soxr
 
 from pmam_plugin.audio.channels import Downmix
 from pmam_plugin.audio.finding import clip_id, find_files  # noqa: F401
-from pmam_plugin.audio.readers import BLOCK, Header, Reader, open_reader
+from pmam_plugin.audio.header import Header
+from pmam_plugin.audio.readers import Reader, open_reader
+from pmam_plugin.audio.sndfile_reader import BLOCK
 from pmam_plugin.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -24,10 +24,11 @@ MAX_SHIFT_SECONDS = 1
 COMPARED_SAMPLE_RATE = 16_000  # codecs keep the waveform only in the lower bands
 HIGHEST_ORDINARY_RATE = 48_000  # a file above this may have all its sound in the upper bands
 LEAST_COHERENCE = 0.2
-LEAST_CORRELATION = 0.5  # white noise that is half a sample out of step has 0.64
+LEAST_CORRELATION = 0.6
 SEGMENT_SECONDS = 0.125
 SEGMENT_BANDS = 16
-MOST_DIFFERENCE = 0.12
+MOST_DIFFERENCE = 0.05
+MOST_DIFFERENCE_OF_NAMESAKES = 0.2  # a shared name and a shared waveform together leave little doubt
 
 
 def sketch_of(path: Path, channel: int | None = None) -> bytes:
@@ -72,10 +73,11 @@ def same_recording(first: Path, second: Path, channel: int | None = None) -> boo
         sample_rate = min(sample_rate, COMPARED_SAMPLE_RATE)
     spare = shared - COMPARED_SECONDS
     onsets = [0, spare / 2, spare] if spare > MAX_SHIFT_SECONDS else [0]
+    limit = MOST_DIFFERENCE_OF_NAMESAKES if first.stem == second.stem else MOST_DIFFERENCE
     for onset in onsets:
         ours = _read(first, onset, COMPARED_SECONDS, sample_rate, channel)
         theirs = _read(second, onset, COMPARED_SECONDS, sample_rate, channel)
-        if not _same_stretch(ours, theirs, sample_rate):
+        if not _same_stretch(ours, theirs, sample_rate, limit):
             return False
     return True
 
@@ -85,7 +87,7 @@ def _read(path: Path, onset: float, seconds: float, sample_rate: int, channel: i
     return soxr.resample(sound, audio_header(path).sample_rate, sample_rate)
 
 
-def _same_stretch(ours: np.ndarray, theirs: np.ndarray, sample_rate: int) -> bool:
+def _same_stretch(ours: np.ndarray, theirs: np.ndarray, sample_rate: int, most_difference: float) -> bool:
     if np.array_equal(ours, theirs):
         return True
     if not ours.any() or not theirs.any():
@@ -95,9 +97,15 @@ def _same_stretch(ours: np.ndarray, theirs: np.ndarray, sample_rate: int) -> boo
         return False
     ours, theirs = ours[max(shift, 0) :], theirs[max(-shift, 0) :]
     length = min(len(ours), len(theirs))
-    ours, theirs = ours[:length].astype(float), theirs[:length].astype(float)
-    is_correlated = abs(ours @ theirs) > LEAST_CORRELATION * np.linalg.norm(ours) * np.linalg.norm(theirs)
-    return bool(is_correlated) and _largest_difference(ours, theirs, sample_rate) < MOST_DIFFERENCE
+    ours, theirs = ours[:length], theirs[:length]
+    return _is_correlated(ours, theirs) and _largest_difference(ours, theirs, sample_rate) < most_difference
+
+
+def _is_correlated(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Between the spectra, as a fraction of a sample's shift would hide it between the waveforms."""
+    length = scipy.fft.next_fast_len(len(ours), real=True)
+    first, second = (scipy.fft.rfft(sound.astype(float), length) for sound in (ours, theirs))
+    return bool(abs(np.vdot(first, second)) > LEAST_CORRELATION * np.linalg.norm(first) * np.linalg.norm(second))
 
 
 def _coherent_shift(ours: np.ndarray, theirs: np.ndarray, sample_rate: int) -> int | None:

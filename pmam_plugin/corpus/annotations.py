@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from pmam_plugin.audio.decoding import audio_header
-from pmam_plugin.audio.finding import AUDIO_SUFFIXES, AudioFolder, folded, list_folder, report_passed_over
+from pmam_plugin.audio.finding import AUDIO_SUFFIXES, AudioFolder, clip_id, folded, list_folder, report_passed_over
 from pmam_plugin.corpus.checks import check_times
 from pmam_plugin.corpus.class_names import ClassNames, Mark
 from pmam_plugin.corpus.events import Event, TimedLabels
@@ -143,7 +143,7 @@ class Annotations:
 
     def _recording_called(self, name: str, row: Row) -> Path | None:
         # Only a table of one recording's own says by its place which recording a bare name means.
-        is_own = folded(row.path.name).startswith(folded(PurePosixPath(name).stem))
+        is_own = folded(clip_id(NAME_ENDINGS.sub("", row.path.stem))) == folded(clip_id(name))
         near = row.path.absolute().parent.parts
         try:
             found = self.audio.find(name, row.place, near if is_own else ())

@@ -7,7 +7,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from pmam_plugin.audio.decoding import check_channel, stream_audio
-from pmam_plugin.audio.readers import Header
+from pmam_plugin.audio.header import Header
 from pmam_plugin.corpus.class_names import Mark
 from pmam_plugin.corpus.contents import Corpus, Recording
 from pmam_plugin.corpus.events import Event, TimedLabels

@@ -52,6 +52,7 @@ class ClassNames:
                     f"'{label}' cannot be merged into both '{self._merged_into[folded(label)]}' and '{name}'."
                 )
         self._meanings: dict[str, str | Mark] = {}
+        self._refusals: dict[str, str] = {}
 
     def close(self) -> None:
         """Refuse new classes from now on."""
@@ -89,10 +90,16 @@ class ClassNames:
         if "\\" in name:
             raise InputError(f"{origin}: the class '{name}' has a backslash, which sed_scores_eval cannot take.")
         if self.closed and self.known_as(name) is None:
-            raise InputError(f"{origin}: unknown class '{name}'. {suggestion(name, self.spellings.values())}")
+            raise InputError(self._refusal(name, origin))
         if len(self.spellings) >= MAX_CLASSES and self.known_as(name) is None:
             raise InputError(f"{origin}: '{name}' is one class more than the limit of {MAX_CLASSES}.")
         return self.spellings.setdefault(folded(name), name)
+
+    def _refusal(self, name: str, origin: object) -> str:
+        """The same for all of a class's rows, so that it is reported once."""
+        if name not in self._refusals:
+            self._refusals[name] = f"{origin}: unknown class '{name}'. {suggestion(name, self.spellings.values())}"
+        return self._refusals[name]
 
     def check_choices(self, origin: object) -> None:
         """After all labels are read: refuse a wanted or merged name that none of them has, as it may be mistyped."""

@@ -1,5 +1,6 @@
 """Recognising a table's columns by the many names that people and programs give them."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -68,6 +69,7 @@ class Heading(NamedTuple):
         return self.words.replace(" ", "")
 
 
+@functools.lru_cache(1 << 14)  # every score file of a folder has the same header
 def read_heading(cell: str) -> Heading:
     """Take a header cell apart."""
     words = " ".join(re.findall(r"[^\W_]+", _WORD_BOUNDARY.sub(" ", cell).casefold()))
@@ -101,4 +103,6 @@ def match_columns(header: Sequence[str], wanted: Sequence[str], named: Mapping[s
             found["onset"] = found.pop("offset")
         elif "time" in keys and "date" not in keys and "offset" not in found:
             found["onset"] = [keys.index("time")]
+    if "event_label" in wanted and "event_label" not in found and "onset" in found and "name" in keys:
+        found["event_label"] = [keys.index("name")]  # elsewhere, this word could mean anything
     return found

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from pmam_plugin.audio.decoding import audio_header
 from pmam_plugin.audio.finding import AudioFolder, clip_id, find_audio, folded
-from pmam_plugin.audio.readers import NoSoundError
+from pmam_plugin.audio.header import NoSoundError
 from pmam_plugin.corpus import checks, maestro
 from pmam_plugin.corpus.class_names import ClassNames, Mark
 from pmam_plugin.corpus.contents import Corpus, Recording, Split

@@ -7,7 +7,8 @@ import pytest
 import soundfile
 
 from pmam_plugin.audio.decoding import Converter, audio_header, read_stretch, stream_audio
-from pmam_plugin.audio.readers import FfmpegReader, NoSoundError
+from pmam_plugin.audio.ffmpeg_reader import FfmpegReader
+from pmam_plugin.audio.header import NoSoundError
 from pmam_plugin.errors import InputError
 
 RATE = 48_000
@@ -168,6 +169,15 @@ def test_joined_oggs_are_read_to_the_end(clean, tmp_path):
     soundfile.write(tmp_path / "b.ogg", SOUND[:RATE], RATE)
     path = saved(tmp_path / "a.ogg", clean["ogg"].read_bytes() + (tmp_path / "b.ogg").read_bytes())
     assert audio_header(path).duration == len(decode(path)) / RATE == pytest.approx(5, abs=0.03)
+
+
+def test_an_mp3_in_a_wav_is_read_to_the_end(tmp_path):
+    assert 0 <= len(decode(encode(tmp_path / "a.wav", "libmp3lame"))) - len(SOUND) < 2500
+
+
+def test_joined_flacs_are_not_taken_for_the_first_alone(clean, tmp_path):
+    with pytest.raises(InputError, match="FLAC files joined"):
+        decode(saved(tmp_path / "a.flac", clean["flac"].read_bytes() * 2))
 
 
 @pytest.mark.parametrize("suffix", ["flac", "ogg", "m4a"])

@@ -53,3 +53,12 @@ def test_a_copy_is_found_whatever_was_done_to_it(tmp_path, name, change, sample_
 )
 def test_recordings_that_only_share_something_are_not_copies(tmp_path, first, second):
     assert not same_recording(saved(tmp_path / "a.wav", first), saved(tmp_path / "b.wav", second))
+
+
+def test_a_shared_name_allows_a_rougher_copy_but_proves_nothing(tmp_path):
+    for folder in "abc":
+        (tmp_path / folder).mkdir()
+    original = saved(tmp_path / "a/001.wav", scene(0))
+    rough = scene(0) + np.random.default_rng(9).normal(0, 0.04, len(TIME))
+    assert same_recording(saved(tmp_path / "b/001.wav", rough), original)
+    assert not same_recording(saved(tmp_path / "c/001.wav", scene(1)), original)
