@@ -4,11 +4,9 @@ import pytest
 import torch
 from conftest import quick_crnn, random_batch, tiny_model
 
-from pmam_plugin.config.model import BackboneSettings
 from pmam_plugin.kernels import attention
 from pmam_plugin.kernels.cuda_graph import allows_cuda_graph
 from pmam_plugin.kernels.dropout import Dropout
-from pmam_plugin.kernels.linear import linear
 from pmam_plugin.kernels.switch import is_on, speedups
 from pmam_plugin.models.building import add_heads, build_trunk
 
@@ -27,24 +25,6 @@ def test_piecewise_attention_and_its_gradients_equal_the_fused_routes(monkeypatc
     piecewise = attention._Piecewise.apply(qkv.to(dtype), valid, *(part.to(dtype) for part in parts)).double()
     ours, theirs = ([output, *torch.autograd.grad((output * probe).sum(), inputs)] for output in (piecewise, fused))
     assert all((a - b).norm() < tolerance * b.norm() for a, b in zip(ours, theirs, strict=True))
-
-
-@pytest.mark.parametrize("gelu_first", [False, True])
-@pytest.mark.parametrize("lora", [False, True])
-def test_the_lean_linear_layer_and_its_gradients_equal_torchs_and_pefts(lora, gelu_first):
-    import peft
-
-    model, inputs = torch.nn.Sequential(torch.nn.Linear(6, 5)), torch.randn(2, 7, 6, requires_grad=True)
-    if lora:
-        peft.LoraModel(
-            model, peft.LoraConfig(r=2, lora_alpha=1, target_modules=["0"], init_lora_weights=False), "default"
-        )
-    outputs = (
-        linear(model[0], inputs, gelu_first=gelu_first),
-        model(torch.nn.functional.gelu(inputs) if gelu_first else inputs),
-    )
-    learning = [inputs, *(parameter for parameter in model.parameters() if parameter.requires_grad)]
-    torch.testing.assert_close(*([output, *torch.autograd.grad(output.sin().sum(), learning)] for output in outputs))
 
 
 def test_dropout_drops_its_share_independently_and_follows_the_seed():

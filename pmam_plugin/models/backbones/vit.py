@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from pmam_plugin.hardware import working_type
 from pmam_plugin.kernels.attention import attend
 from pmam_plugin.kernels.compiling import compilable
-from pmam_plugin.kernels.linear import linear
 from pmam_plugin.kernels.switch import is_on
 from pmam_plugin.models.backbones.base import Backbone, BackboneOutput
 
@@ -27,20 +26,20 @@ class LayerNorm(nn.LayerNorm):
 class Attention(nn.Module):
     """Multi-head self-attention, `[B,P,D]` to `[B,P,D]`."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, qkv_bias: bool) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv = nn.Linear(width, 3 * width)
+        self.qkv = nn.Linear(width, 3 * width, bias=qkv_bias)
         self.proj = nn.Linear(width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        qkv = linear(self.qkv, tokens).unflatten(2, (3, self.heads, -1))
+        qkv = self.qkv(tokens).unflatten(2, (3, self.heads, -1))
         if is_on("attention"):
             attended = attend(qkv)
         else:
             query, key, value = qkv.permute(2, 0, 3, 1, 4)
             attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        return linear(self.proj, attended)
+        return self.proj(attended)
 
 
 class Mlp(nn.Module):
@@ -52,16 +51,16 @@ class Mlp(nn.Module):
         self.fc2 = nn.Linear(hidden, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return linear(self.fc2, linear(self.fc1, tokens), gelu_first=True)
+        return self.fc2(F.gelu(self.fc1(tokens)))
 
 
 class Block(nn.Module):
     """`tokens[B,P,D]` to `[B,P,D]`."""
 
-    def __init__(self, width: int, heads: int, mlp: int, eps: float) -> None:
+    def __init__(self, width: int, heads: int, mlp: int, eps: float, qkv_bias: bool = True) -> None:
         super().__init__()
         self.norm1 = LayerNorm(width, eps)
-        self.attn = Attention(width, heads)
+        self.attn = Attention(width, heads, qkv_bias)
         self.norm2 = LayerNorm(width, eps)
         self.mlp = Mlp(width, mlp)
 
@@ -113,6 +112,3 @@ class BlockStack(Backbone):
         """`frames_and_tagging_input`, from tokens that have been through the first `block` blocks."""
         frames = self.arrange(self.run_blocks(tokens, block, self.frame_block), mel)
         return BackboneOutput(frames, frames)
-
-    def run(self, tokens: Tensor, start: int, stop: int | None) -> Tensor:  # OLD
-        return self.run_blocks(tokens, start, stop)
