@@ -26,6 +26,8 @@ from pmam_plugin.training.phase import Losses, Phase
 
 log = logging.getLogger(__name__)
 
+MOST_EPOCHS_A_PASS = 5  # through the largest pool; on DESED it takes fewer
+
 
 class MaskedStep(NamedTuple):
     """One step's input. The weights are each frame's and each clip's share in a mean over the whole batch."""
@@ -90,6 +92,9 @@ class MaskedPhase(Phase[MaskedStep]):
         hidden = [nn.Linear(width, width), nn.GELU()] if settings.predictor_layers == 2 else []
         self.predictor = nn.Sequential(*hidden, nn.Linear(width, target_width))
         self.held_out = held_out
+        if settings.steps_per_epoch is None:  # a handful of labelled clips must not cut the epochs short
+            longest_pass = max(len(pool) // (size * plan.world) for pool, size in plan.pools)
+            self.steps_per_epoch = max(self.steps_per_epoch, longest_pass // MOST_EPOCHS_A_PASS)
         self.best: dict[str, Any] | None = None  # the loss, the epoch and the weights
 
     def parameter_groups(self) -> Sequence[ParameterGroup]:
@@ -124,7 +129,7 @@ class MaskedPhase(Phase[MaskedStep]):
         modes = {module: module.training for module in self.modules()}
         self.eval()
         torch.manual_seed(self.plan.seed)  # each step seeds itself again
-        size = math.ceil(self.settings.batch_size / self.accumulate)
+        size = math.ceil(self.settings.batch_size / self.runtime.accumulate)
         total = torch.zeros((), device=self.device)
         for start in range(0, len(self.held_out), size):
             positions = self.held_out[start : start + size]

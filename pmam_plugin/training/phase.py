@@ -49,7 +49,6 @@ class Phase(lightning.LightningModule, Generic[Step]):
         self.plan = plan
         self.steps_per_epoch = settings.steps_per_epoch or plan.steps_per_epoch()
         self.runtime = RuntimeSettings()
-        self.accumulate = 1  # OLD
         self.workers = 0
         self.compiles = False
         self.replay: Replay | None = None
@@ -93,7 +92,7 @@ class Phase(lightning.LightningModule, Generic[Step]):
     def backpropagate(self, step: Step) -> Losses:
         """Fill the gradients, from `runtime.accumulate` parts of the step in turn, and return the loss terms."""
         clips = len(step[0].valid)
-        size = math.ceil(clips / self.accumulate)
+        size = math.ceil(clips / self.runtime.accumulate)
         totals: Losses = {}
         with compiling() if self.compiles else nullcontext():
             for start in range(0, clips, size):
@@ -111,7 +110,6 @@ class Phase(lightning.LightningModule, Generic[Step]):
     def use_runtime(self, runtime: RuntimeSettings, workers: int) -> None:
         """Say how the steps are to run, and how many processes load their batches."""
         self.runtime = runtime
-        self.accumulate = runtime.accumulate
         self.workers = workers
 
     def can_be_replayed(self) -> bool:
