@@ -5,6 +5,7 @@ import importlib.util
 import os
 import shutil
 import sysconfig
+import warnings
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -16,11 +17,20 @@ PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 
 
 def choose_device(wanted: str | torch.device | None = None) -> torch.device:
-    """By default a GPU, if there is one."""
+    """That device, once it has been seen to work. By default a GPU, if there is one."""
+    wanted = wanted or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.empty(0, device=wanted or ("cuda" if torch.cuda.is_available() else "cpu")).device
+        # A card that this torch has no kernels for is found only by running one. Its warnings say the same at length.
+        with warnings.catch_warnings(action="ignore"):
+            return torch.ones(1, device=wanted).add(1).device
     except (RuntimeError, AssertionError) as error:
-        raise InputError(f"The device '{wanted}' cannot be used: {str(error).splitlines()[0]}") from error
+        message = f"The device '{wanted}' cannot be used: {str(error).splitlines()[0]}"
+        if str(wanted).startswith("cuda"):
+            message += (
+                f"\nThis is torch {torch.__version__}. It must be built for this card and its driver, and the card "
+                'must have free memory. To use the CPU instead, set CUDA_VISIBLE_DEVICES="".'
+            )
+        raise InputError(message) from error
 
 
 def choose_precision(wanted: str, device: torch.device) -> str:
@@ -52,12 +62,14 @@ def runs_triton(device: torch.device) -> bool:
 
 
 def autocast(wanted: str, device: torch.device) -> AbstractContextManager[object]:
+    """Mixed precision on that device, unless `wanted` comes to fp32."""
     precision = choose_precision(wanted, device)
     dtype = torch.float16 if precision == "fp16" else torch.bfloat16
     return torch.autocast(device.type, dtype, enabled=precision != "fp32")
 
 
 def full_precision(like: torch.Tensor) -> AbstractContextManager[object]:
+    """Turn mixed precision off on that tensor's device."""
     return torch.autocast(like.device.type, enabled=False)
 
 
@@ -65,7 +77,3 @@ def working_type(tensor: torch.Tensor) -> torch.Tensor:
     """Cast now what autocast would cast later, so that the smaller copy is the one that autograd keeps."""
     device = tensor.device.type
     return tensor.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else tensor
-
-
-def reuse_freed_memory() -> None:  # OLD
-    """Does nothing. See kernels.allocator."""

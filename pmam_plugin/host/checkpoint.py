@@ -1,16 +1,23 @@
-"""A checkpoint of the stock baseline as one of our models."""
+"""A checkpoint of the stock baseline, or of the PMAM authors, as one of our models."""
 
-import re
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
+from pmam_plugin.config import load_config
 from pmam_plugin.config.decoding_settings import DecodeSettings
-from pmam_plugin.config.model import BackboneSettings, CnnSettings, CrnnSettings
+from pmam_plugin.config.model import BackboneSettings, CnnSettings, CrnnSettings, PmamSettings
 from pmam_plugin.corpus import maestro
 from pmam_plugin.errors import InputError
+from pmam_plugin.evaluation.postprocess import Postprocessing
+from pmam_plugin.evaluation.tuning import untuned_filters
 from pmam_plugin.host.export import stock_detector
+from pmam_plugin.models.backbones.passt import Passt
+from pmam_plugin.models.backbones.pretrained_sed import under
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.models.checkpoints import read_checkpoint
+from pmam_plugin.models.released import convert_state, released_state, renamed
 from pmam_plugin.prediction import Detector, Scorer
 
 DESED_CLASSES = (
@@ -35,34 +42,63 @@ _RENAMES = {
 _ACTIVATIONS: dict[str, Any] = {"glu": "glu", "cg": "context_gating", "relu": "relu"}
 
 
+def load_checkpoint(path: str | Path, model: str = "teacher", beats: str | Path | None = None) -> Detector:
+    """A fine-tuned checkpoint of the PMAM authors' PMAM or MAT-SED, or else as `load_stock_checkpoint`."""
+    checkpoint = read_checkpoint(path)
+    state = released_state(checkpoint)
+    if state is None:
+        return _from_stock(checkpoint, path, model, beats)
+    if model != "teacher" or beats:
+        raise InputError(f"{path}: holds one PMAM network, so there is no model to choose and BEATs has no part in it.")
+    return _from_released(state, path)
+
+
 def load_stock_checkpoint(path: str | Path, model: str = "teacher", beats: str | Path | None = None) -> Detector:
     """The `teacher` or the `student`. With `beats`, BEATs' checkpoint, it needs no stored embeddings."""
+    return _from_stock(read_checkpoint(path), path, model, beats)
+
+
+def _from_released(state: dict[str, Tensor], path: str | Path) -> Detector:
+    if "mask_token" in state:
+        raise InputError(f"{path}: is from pretraining, and has no trained classifier. Convert best_teacher.pt.")
+    released = load_config("pmam_released")
+    settings = released.model if "merge_weight" in state else load_config("mat_sed").model
+    assert isinstance(settings, PmamSettings) and isinstance(released.model, PmamSettings)
+    settings = settings.model_copy(update={"local_windows": released.model.local_windows})
+    network = add_heads(build_trunk(settings, backbone=Passt()), DESED_CLASSES)
+    try:
+        network.load_state_dict(convert_state(state, settings))
+    except (KeyError, TypeError, AttributeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{path}: not the published PMAM or MAT-SED network for DESED's ten classes ({error!r:.300})"
+        ) from error
+    thresholds = dict.fromkeys(DESED_CLASSES, 0.5)
+    postprocessing = {
+        method: Postprocessing(untuned_filters(method, chosen, DESED_CLASSES, ()), thresholds)
+        for method, chosen in released.postprocess.items()
+    }
+    return Detector([Scorer(network.eval(), released.decode)], postprocessing)
+
+
+def _from_stock(checkpoint: Any, path: str | Path, model: str, beats: str | Path | None) -> Detector:
     if model not in ("teacher", "student"):
         raise InputError(f"A checkpoint holds a teacher and a student, but no '{model}'.")
-    checkpoint = read_checkpoint(path)
     try:
-        stock, prefix = checkpoint["hyper_parameters"], f"sed_{model}."
+        stock = checkpoint["hyper_parameters"]
         if "pmam" in stock:
             raise InputError(f"{path}: was trained with --pmam. Its model is the pmam_model folder beside it.")
-        network = add_heads(
-            build_trunk(_settings(stock, beats, path), stock["data"]["audio_max_len"]), DESED_CLASSES + maestro.CLASSES
-        )
+        trunk = build_trunk(_settings(stock, beats, path), stock["data"]["audio_max_len"])
+        network = add_heads(trunk, DESED_CLASSES + maestro.CLASSES)
         state = {name: value for name, value in network.state_dict().items() if name.startswith("trunk.embedder.")}
-        for name, value in checkpoint["state_dict"].items():
-            if name.startswith(prefix) and not name.endswith(("total_ops", "total_params")):  # thop's leftovers
-                ours = _renamed(name.removeprefix(prefix))
+        for name, value in under(f"sed_{model}.", checkpoint["state_dict"]).items():
+            if not name.endswith(("total_ops", "total_params")):  # thop's leftovers
+                ours = renamed(name, _RENAMES)
                 state[ours] = value[..., None, None] if ours.endswith("gate.weight") else value
         network.load_state_dict(state)
         scorer = Scorer(network.eval(), DecodeSettings(temperature=1, clip_score="ignore"))
         return stock_detector(scorer, stock["net"]["median_filter"])
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path}: not a checkpoint of the 2024 baseline's CRNN ({error!r:.300})") from error
-
-
-def _renamed(name: str) -> str:
-    for pattern, replacement in _RENAMES.items():
-        name = re.sub(rf"^{pattern}(?=\.)", replacement, name)
-    return name
 
 
 def _settings(stock: dict[str, Any], beats: str | Path | None, path: str | Path) -> CrnnSettings:

@@ -89,9 +89,6 @@ class Encoder(nn.Module):
         normalised = self.norm(features)
         return resample_time(normalised.mean(2) if normalised.ndim == 4 else normalised, self.grid.frames)
 
-    def backbone_frames(self, mel: Tensor | None, features: Tensor | None = None) -> Tensor:  # OLD
-        return self.averaged_frames(self.backbone(mel) if features is None else features)
-
     def local_frames(self, mel: Tensor, step: float) -> Tensor:
         """`pooled_frames`, from local windows that are `step` seconds apart."""
         assert self.windows

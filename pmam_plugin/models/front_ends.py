@@ -125,6 +125,22 @@ class WhisperMel(FrontEnd):
         return (bels.maximum(bels.amax((1, 2), keepdim=True) - 8) + 4) / 4
 
 
+class AtstMel(FrontEnd):
+    """ATST's mel: 64 bands in dB at 16 kHz, with a floor 80 dB under the clip's peak, scaled by AudioSet's range."""
+
+    LOWEST_DB, HIGHEST_DB = -79.6482, 50.6842
+    per_db = 2 / (HIGHEST_DB - LOWEST_DB)
+
+    def __init__(self) -> None:
+        filters = torchaudio.functional.melscale_fbanks(513, 60, 7800, 64, 16_000)
+        super().__init__(16_000, 160, torch.hann_window(1024), filters)
+
+    def compress(self, power: Tensor) -> Tensor:
+        decibels = 10 * power.clamp_min(1e-10).log10()
+        decibels = decibels.maximum(decibels.amax((1, 2), keepdim=True) - 80).clamp(-50, 80)
+        return (decibels - self.LOWEST_DB) * self.per_db - 1
+
+
 class KaldiMel(FrontEnd):
     """AST's features: Kaldi's filterbank at 16 kHz, batched, and normalised by AudioSet's statistics."""
 

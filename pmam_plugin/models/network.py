@@ -135,14 +135,6 @@ class Trunk(nn.Module):
     def _embeddings_of(self, batch: Batch) -> Tensor:
         return self.embed(batch.audio) if batch.embeddings is None else batch.embeddings
 
-    @property
-    def embeds(self) -> bool:  # OLD
-        return self.embedding_source is not None
-
-    def inputs(self, batch: Batch) -> tuple[Tensor | None, Batch]:  # OLD
-        batch = self.prepare(batch)
-        return batch.mel, batch
-
 
 class Network(nn.Module):
     """A trunk with a linear classifier for each of the `head_widths`."""
@@ -192,6 +184,3 @@ class Network(nn.Module):
 
     def _detect(self, mel: Tensor | None, valid: Tensor, embeddings: Tensor | None) -> Detection:
         raise NotImplementedError
-
-    def detect_in(self, mel: Tensor | None, valid: Tensor, embeddings: Tensor | None) -> Detection:  # OLD
-        return self._detect(mel, valid, embeddings)

@@ -18,7 +18,7 @@ from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.models.network import Network, Trunk
 from pmam_plugin.version import __version__
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
 
@@ -85,7 +85,11 @@ def describe_model(model: Trunk | Network) -> dict[str, Any]:
 def build_model(description: dict[str, Any]) -> Trunk | Network:
     """The architecture alone, for weights to be loaded into."""
     settings: ModelSettings = TypeAdapter(ModelSettings).validate_python(description["settings"])
-    backbone = BACKBONES[settings.backbone.name](**settings.backbone.options)
+    options = settings.backbone.options
+    # Format 2 added settings, whose defaults are what format 1 computed, and took BEATs' padded step away.
+    if description["format"] == 1 and settings.backbone.name == "beats":
+        options = options | {"padded_step": True}
+    backbone = BACKBONES[settings.backbone.name](**options)
     trunk = build_trunk(settings, description["clip_seconds"], backbone)
     return trunk if description["classes"] is None else add_heads(trunk, description["classes"])
 

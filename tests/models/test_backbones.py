@@ -1,16 +1,22 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import timm
 import torch
 import transformers
+from conftest import quick_config
 from safetensors.torch import load_file, save_file
 
 from pmam_plugin.config.model import BackboneSettings
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones import load_backbone
 from pmam_plugin.models.backbones.whisper_resnet import CONTRAST
+from pmam_plugin.models.building import build_trunk
 from pmam_plugin.models.checkpoints import download_checkpoint
 from pmam_plugin.models.front_ends import BaselineMel, FrontEnd, KaldiMel, PasstMel, WhisperMel
+from pmam_plugin.models.storage import build_model, describe_model
 
 
 def load(name, weights, **options):
@@ -209,6 +215,33 @@ def test_beats_from_a_checkpoint_gives_speechbrains_features(beats_file):
         assert ours(ours.front_end(audio)).shape == (2, 18, 8, 32)
     with pytest.raises(InputError, match="BEATs needs its checkpoint"):
         load("beats", None)
+
+
+def test_beats_gets_no_step_from_padding_unless_it_was_stored_in_format_1(beats_file):
+    from speechbrain.lobes.models.beats import BEATs
+
+    audio = torch.randn(1, 64_000) * 0.1
+    trunk = build_trunk(quick_config("model.cnn=null").model, 4, load("beats", beats_file)).eval()
+    description = describe_model(trunk)
+    description["settings"]["backbone"]["name"] = "beats"
+    with torch.no_grad():
+        theirs = BEATs(str(beats_file))(audio, torch.ones(1))[0]
+        torch.testing.assert_close(trunk.backbone.embed(audio), theirs, atol=1e-3, rtol=0)
+        assert build_model(description).backbone.embed(audio).shape[1] == 24 * 8
+        del description["settings"]["backbone"]["options"]["padded_step"]
+        migrated = build_model(description | {"format": 1})
+        assert migrated.backbone.embed(audio).shape[1] == 25 * 8
+    assert describe_model(migrated)["settings"]["backbone"]["options"]["padded_step"]
+
+
+def test_building_beats_leaves_tf32_off():
+    program = """
+import os, torch
+from pmam_plugin.models.backbones.beats import _library
+_library()
+print(torch.backends.cuda.matmul.allow_tf32, "SB_DISABLE_QUIRKS" in os.environ)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["False", "False"]
 
 
 def test_stored_tokens_resume_to_the_same_features(whisper_folder, passt_file):

@@ -5,6 +5,7 @@ import inspect
 from pmam_plugin.config.model import BackboneSettings
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.models.backbones.ast import Ast
+from pmam_plugin.models.backbones.atst import Atst
 from pmam_plugin.models.backbones.base import Backbone
 from pmam_plugin.models.backbones.beats import Beats
 from pmam_plugin.models.backbones.efficientnet import EfficientNet
@@ -20,6 +21,7 @@ __all__ = ["BACKBONES", "Backbone", "load_backbone"]
 BACKBONES: Registry[type[Backbone]] = Registry(
     "backbones",
     passt=Passt,
+    atst=Atst,
     whisper=Whisper,
     whisper_resnet=WhisperResnet,
     ast=Ast,

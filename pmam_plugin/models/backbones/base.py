@@ -28,7 +28,6 @@ class Backbone(nn.Module):
     frequency_patches = 1
     min_seconds = 1.0  # the shortest clip that it takes
     max_seconds = float("inf")
-    reads_files = False  # OLD
 
     def __init__(self, **options: Any) -> None:
         super().__init__()

@@ -10,8 +10,6 @@ from pmam_plugin.models.front_ends import KaldiMel
 class Stored(Backbone):
     """It has no layers. Its front end serves the CNN branch."""
 
-    reads_files = True  # OLD
-
     def __init__(self, width: int = 768) -> None:
         super().__init__(width=width)
         self.width = width
