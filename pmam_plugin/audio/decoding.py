@@ -10,7 +10,6 @@ import numpy as np
 import soxr
 
 from pmam_plugin.audio.channels import Downmix
-from pmam_plugin.audio.finding import clip_id, find_files  # noqa: F401
 from pmam_plugin.audio.header import Header
 from pmam_plugin.audio.readers import Reader, open_reader
 from pmam_plugin.audio.sndfile_reader import BLOCK

@@ -14,11 +14,13 @@ from pmam_plugin.errors import InputError, some_of
 
 log = logging.getLogger(__name__)
 
-AUDIO_SUFFIXES = frozenset({
-    ".wav", ".wave", ".bwf", ".rf64", ".w64", ".caf", ".aif", ".aiff", ".aifc", ".flac", ".wv",
-    ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".wma", ".amr", ".mka",
+PHONE_AND_VIDEO_SUFFIXES = frozenset({
+    ".m4a", ".aac", ".wma", ".amr", ".mka", ".caf",
     ".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".mpg", ".mts",
 })  # fmt: skip
+AUDIO_SUFFIXES = PHONE_AND_VIDEO_SUFFIXES | {
+    ".wav", ".wave", ".bwf", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".flac", ".wv", ".ogg", ".oga", ".opus", ".mp3",
+}  # fmt: skip
 LITTER = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "Thumbs.db", "desktop.ini"}
 
 
@@ -96,6 +98,18 @@ def find_audio(folder: Path) -> list[Path]:
     return listing.files
 
 
+def without_converted(files: Sequence[Path]) -> list[Path]:
+    """Less the videos and phone recordings that lie beside an audio file of their name, which was made from them."""
+    plain = {file.with_suffix("") for file in files if file.suffix.lower() not in PHONE_AND_VIDEO_SUFFIXES}
+    converted = {
+        file for file in files if file.suffix.lower() in PHONE_AND_VIDEO_SUFFIXES and file.with_suffix("") in plain
+    }
+    if converted:
+        named = some_of(sorted(converted))
+        log.warning("Passed over %d files, as an audio file beside each has its name: %s.", len(converted), named)
+    return [file for file in files if file not in converted]
+
+
 class Input(NamedTuple):
     """A recording that a user pointed at."""
 
@@ -151,10 +165,10 @@ class AudioFolder:
         """Everything in the folder."""
         return list_folder(self.path)
 
-    @property
+    @cached_property
     def files(self) -> list[Path]:
-        """The audio files, in order."""
-        return self.listing.files
+        """The recordings, in order."""
+        return without_converted(self.listing.files)
 
     def name_of(self, file: Path) -> str:
         """A file's path inside the folder, as tables give it."""

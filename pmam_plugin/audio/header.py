@@ -19,7 +19,3 @@ class Header:
     """In seconds. Of a lossy file, to within the padding of its last frame."""
     cut_off: bool = False
     """Whether the file has lost its end. `duration` is then what survives."""
-
-    @property
-    def rate(self) -> int:
-        return self.sample_rate

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from pmam_plugin.config.loading import read_yaml
 from pmam_plugin.corpus.columns import check_nameable
-from pmam_plugin.corpus.roles import FURTHER_TEST, SPLIT_KINDS, TRAINING_SPLITS, Labelling, kind_of  # noqa: F401
+from pmam_plugin.corpus.roles import FURTHER_TEST, SPLIT_KINDS, Labelling, kind_of
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.files import replacing, write_text
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from pmam_plugin.audio.finding import clip_id
 from pmam_plugin.corpus.class_names import ClassNames, Mark
-from pmam_plugin.corpus.events import POINT_REACH, Event, TimedLabels, around, merge_overlaps  # noqa: F401
+from pmam_plugin.corpus.events import POINT_REACH, Event, TimedLabels, around
 from pmam_plugin.corpus.tables import Row, Table, find_table, naming_hint, open_table, read_lines, write_table
 from pmam_plugin.corpus.tags import TagReader
 from pmam_plugin.errors import Faults, InputError, some_of

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from pmam_plugin.audio.decoding import audio_header
-from pmam_plugin.audio.finding import AudioFolder, clip_id, find_audio, folded
+from pmam_plugin.audio.finding import AudioFolder, clip_id, find_audio, folded, without_converted
 from pmam_plugin.audio.header import NoSoundError
 from pmam_plugin.corpus import checks, maestro
 from pmam_plugin.corpus.class_names import ClassNames, Mark
@@ -100,7 +100,8 @@ def _listed_in(excluded: set[str], filenames: Collection[str]) -> list[str]:
 def _read_labels(source: Source, names: ClassNames, options: DataOptions, faults: Faults) -> Mapping[str, Labels]:
     """By file name, for every clip that the split lists."""
     if source.labels is None:
-        return dict.fromkeys(path.relative_to(source.folder).as_posix() for path in find_audio(source.folder))
+        files = without_converted(find_audio(source.folder))
+        return dict.fromkeys(path.relative_to(source.folder).as_posix() for path in files)
     if source.labelling == "strong":
         return read_timed(source.labels, names, options.columns, faults)
     if source.labelling == "weak":

@@ -28,3 +28,10 @@ def test_the_folders_of_a_label_file_tell_namesakes_apart(tmp_path):
     assert audio.find("1", "", ["labels", "north"]) == tmp_path / "2024/north/1.wav"
     assert audio.find("1.wav", "", ["labels", "2025", "South"]) == tmp_path / "2025/south/1.wav"
     assert audio.find("2", "", ["labels", "north"]) is None
+
+
+def test_a_video_gives_way_to_the_audio_that_was_made_from_it(tmp_path, caplog):
+    touch(tmp_path, "dawn.mp4", "dawn.wav", "dusk.m4a")
+    audio = AudioFolder(tmp_path)
+    assert (audio.find("dawn", ""), audio.find("dusk", "")) == (tmp_path / "dawn.wav", tmp_path / "dusk.m4a")
+    assert "dawn.mp4" in caplog.text
