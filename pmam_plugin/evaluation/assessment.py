@@ -151,13 +151,12 @@ def _verdicts(rows: Mapping[str, ClassRow]) -> list[str]:
 def _false_alarms(timeline: Timeline, name: str, wrong: Spans, scores: Mapping[str, Scores]) -> list[Mistake]:
     """The surest first, each with the other class that covers most of it."""
     classes = list(timeline.truth)
-    lengths = wrong.lengths
-    causes: dict[int, str] = {}
-    for pairs in timeline.coverage(wrong):
-        enough = np.flatnonzero(pairs.seconds >= CONFUSED_SHARE * lengths[pairs.detections])
-        for pair in enough[np.argsort(pairs.seconds[enough])]:
-            if classes[pairs.classes[pair]] != name:
-                causes[pairs.detections[pair]] = classes[pairs.classes[pair]]
+    covering = timeline.covering(wrong, CONFUSED_SHARE)
+    causes = {
+        covering.spans[pair]: classes[covering.classes[pair]]
+        for pair in np.argsort(covering.seconds)  # the last one stays
+        if classes[covering.classes[pair]] != name
+    }
     mistakes = [
         Mistake("false alarm", name, clip, event.onset, event.offset, scores[clip].peak(event), causes.get(number))
         for number, (clip, event) in enumerate(timeline.events(name, wrong))

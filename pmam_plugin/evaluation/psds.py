@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pmam_plugin.evaluation.counting import Detections
-from pmam_plugin.evaluation.spans import reaches
 from pmam_plugin.evaluation.timeline import Timeline, Tolerance
 
 MAX_FALSE_POSITIVES_AN_HOUR = 100.0
@@ -98,9 +97,6 @@ def _cross_trigger_rates(
     others = len(timeline.truth) - 1
     by_class = 1 / (others * timeline.class_seconds)
     by_class[list(timeline.truth).index(name)] = 0
-    lengths = wrong.spans.lengths
-    weights = np.zeros(len(lengths))
-    for pairs in timeline.coverage(wrong.spans):
-        triggered = reaches(pairs.seconds, share * lengths[pairs.detections])
-        np.add.at(weights, pairs.detections[triggered], by_class[pairs.classes[triggered]])
+    triggers = timeline.covering(wrong.spans, share)
+    weights = np.bincount(triggers.spans, by_class[triggers.classes], len(wrong.spans))
     return wrong.steps(weights).at(levels).clip(0)

@@ -1,20 +1,19 @@
 """A reference's clips laid end to end, so that a class is judged in one pass."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from pmam_plugin.corpus.events import Event
 from pmam_plugin.evaluation.counting import Counts, Detections
+from pmam_plugin.evaluation.coverage import Coverage, CoverageIndex
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import TIME_DECIMALS, Scores, Track
 from pmam_plugin.evaluation.spans import Spans
 
-PAIRS_AT_A_TIME = 1 << 20  # of a detection and a class, which bounds the temporaries
 SLIVER = 0.5  # of a class's median event
 
 
@@ -23,14 +22,6 @@ class Tolerance(NamedTuple):
 
     dtc_threshold: float  # the share of a detection that must lie in true events
     gtc_threshold: float  # the share of a true event that right detections must cover
-
-
-class Coverage(NamedTuple):
-    """How many seconds of some detections lie in the events of some classes, pair by pair."""
-
-    detections: np.ndarray
-    classes: np.ndarray  # places in the reference's classes
-    seconds: np.ndarray
 
 
 class Placed(NamedTuple):
@@ -56,6 +47,7 @@ class Timeline:
         self.length = edges[-1]
         self.truth = self.by_class(reference.events)
         self.class_seconds = np.array([truth.lengths.sum() for truth in self.truth.values()])
+        self._indexes: dict[float, CoverageIndex] = {}
         self.unjudged = Spans.of(
             (start + onset, start + offset)
             for clip, start, end in zip(self.clips, self.starts, ends, strict=True)
@@ -134,32 +126,16 @@ class Timeline:
         adjoining = np.isin(spans.onsets, edges) | np.isin(spans.offsets, edges)
         return adjoining & (spans.lengths < SLIVER * np.median(self.truth[name].lengths))
 
-    def coverage(self, spans: Spans) -> Iterator[Coverage]:
-        """Each span against each class that occurs in its clip, some spans at a time."""
-        clips = self.clip_at(spans.onsets)
-        size = max(PAIRS_AT_A_TIME // len(self.truth), 1)
-        for first in range(0, len(spans), size):
-            rows, classes = self._classes_by_clip[clips[first : first + size]].nonzero()
-            rows = rows + first
-            shift = classes * self.length
-            pairs = Spans(spans.onsets[rows] + shift, spans.offsets[rows] + shift)
-            yield Coverage(rows, classes, self._classes_end_to_end.seconds_in(pairs))
+    def covering(self, spans: Spans, share: float) -> Coverage:
+        """The classes, by their places in `truth`, whose events cover at least `share` of each span."""
+        if share not in self._indexes:
+            self._indexes[share] = CoverageIndex(list(self.truth.values()), self.length, share)
+        return self._indexes[share].covering(spans)
 
     @cached_property
     def seconds(self) -> float:
         """How much was judged."""
         return self.reference.seconds
-
-    @cached_property
-    def _classes_end_to_end(self) -> Spans:
-        edges = np.concatenate([truth.edges + place * self.length for place, truth in enumerate(self.truth.values())])
-        return Spans(edges[::2], edges[1::2])
-
-    @cached_property
-    def _classes_by_clip(self) -> csr_array:
-        clips = np.concatenate([self.clip_at(truth.onsets) for truth in self.truth.values()])
-        classes = np.repeat(np.arange(len(self.truth)), [len(truth) for truth in self.truth.values()])
-        return csr_array((np.ones(len(clips)), (clips, classes)), (len(self.clips), len(self.truth)))
 
     def _lowest_level(self, name: str, tracks: Sequence[Track], most_false_alarms: int) -> float:
         """A clip that is known to lack the class has a false alarm at every level up to its peak."""
