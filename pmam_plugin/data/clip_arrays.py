@@ -94,7 +94,3 @@ class WithArrays(Dataset[Batch]):
 
     def __getitem__(self, positions: Sequence[int]) -> Batch:
         return fill_in(self.clips[positions], self.arrays, positions)
-
-
-def read_rows(folder: Path, field: str, positions: Sequence[int]) -> Tensor:
-    return ShardedArrays(folder, field).read(positions)

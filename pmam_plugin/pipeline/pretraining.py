@@ -83,11 +83,6 @@ def _clustered_layer(run: RunContext, number: int) -> Layer:
     return "pooled" if run.config.pretrain.later_rounds == "afresh" else "encoder"
 
 
-def clustered_frames(trunk: PmamTrunk, number: int, batch: Batch, precision: str) -> Tensor:  # OLD
-    with autocast(precision, batch.audio.device):
-        return trunk.frames_at("backbone" if number == 1 else "encoder", batch).float()
-
-
 def pseudo_labels(prototypes: Prototypes, frames: Tensor, valid: Tensor) -> Tensor:
     """`[B,T,K]`: each frame's posterior over the prototypes, and zeros on padding."""
     with full_precision(frames):

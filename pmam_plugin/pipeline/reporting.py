@@ -14,7 +14,7 @@ from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.evaluation.reference import hard_events
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.pretraining import PROTOTYPES, Round, clustered_frames, load_pmam_trunk, pseudo_labels
+from pmam_plugin.pipeline.pretraining import PROTOTYPES, Round, frames_of_round, load_pmam_trunk, pseudo_labels
 from pmam_plugin.pipeline.stages import Facts, Stage
 from pmam_plugin.prediction import Detector
 from pmam_plugin.prototypes.clustering import Prototypes
@@ -105,7 +105,7 @@ def _pseudo_labels(run: RunContext, one: Round, sample: _Sample) -> list[np.ndar
     prototypes = Prototypes.load(one.prototypes.folder / PROTOTYPES, run.config.pretrain.prototypes).to(cluster.device)
     own: list[np.ndarray] = []
     for batch in run.batches(sample.clips, sample.positions, "report"):
-        labels = pseudo_labels(prototypes, clustered_frames(trunk, one.number, batch, cluster.precision), batch.valid)
+        labels = pseudo_labels(prototypes, frames_of_round(run, trunk, one.number, batch), batch.valid)
         own += [row[valid].cpu().numpy() for row, valid in zip(labels, batch.valid, strict=True)]
     return cluster.in_order(own)
 
@@ -162,6 +162,6 @@ def _example(clips: Clips, position: int, pseudo: np.ndarray | None, detector: D
         stored = clips[[position]].embeddings
         (raw,) = detector.members[0].score_streams([[audio]], None if stored is None else iter(stored.numpy()))
         events["Detected"] = detector.postprocess(raw).events(detector.chosen().thresholds)
-    title = clip.recording.path.name + (f", from {start:.1f} s" if clip.start else "")
+    title = clip.recording.path.name + (f", from {clips.seconds_in_file(clip.recording, clip.start):.1f} s" if clip.start else "")
     decibels = figures.overview_spectrogram([audio], len(audio))
     return embedded(figures.timeline(title, decibels, grid.sample_rate, seconds, events, pseudo))

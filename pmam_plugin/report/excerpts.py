@@ -68,7 +68,7 @@ def find_excerpts(clips: Clips, pseudo_labels: ClipArrays) -> list[list[Excerpt]
 def _excerpt(clips: Clips, recording: Recording, first: int, frames: int) -> Excerpt:
     hop, sample_rate = clips.grid.hop, clips.grid.sample_rate
     audio = clips.audio[recording.path].read(first * hop, (first + frames) * hop)
-    return Excerpt(recording.path.name, first * hop / sample_rate, playable(audio, sample_rate))
+    return Excerpt(recording.path.name, clips.seconds_in_file(recording, first), playable(audio, sample_rate))
 
 
 def show_mistake(mistake: Mapping[str, Any], audio: CachedAudio, sample_rate: int) -> ShownMistake:
