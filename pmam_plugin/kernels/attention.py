@@ -55,7 +55,8 @@ def _fused(qkv: Tensor, relative: Relative | None, valid: Tensor | None) -> Tens
     query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))  # so that the gradient is one copy
     if relative is None:
         return F.scaled_dot_product_attention(query, key, value)
-    length, attended = qkv.shape[1], []
+    length = qkv.shape[1]
+    attended = []
     for rows in _slices(length, QUERY_CHUNK):
         by_position = (query[:, :, rows] + relative.position_bias) * query.shape[-1] ** -0.5
         bias = relative_shift(by_position @ relative.positions[:, _distances(rows, length)].mT, length)
@@ -113,7 +114,8 @@ def _exponentials(scores: Tensor) -> tuple[Tensor, Tensor]:
 
 def _pieces(qkv: Tensor, valid: Tensor | None, relative: Relative | None) -> Iterator[_Piece]:
     clips, length, _, heads, size = qkv.shape
-    chunk, scale = min(QUERY_CHUNK, length) if relative else length, size**-0.5 / math.log(2)
+    chunk = min(QUERY_CHUNK, length) if relative else length
+    scale = size**-0.5 / math.log(2)
     for clip, group in itertools.product(range(clips), _slices(heads, max(CACHED_SCORES // (chunk * length), 1))):
         queries, key, value = qkv[clip, :, :, group].permute(1, 2, 0, 3).contiguous()
         for rows in _slices(length, chunk):
@@ -147,14 +149,16 @@ class _Piecewise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         attended, qkv, valid, *relative = ctx.saved_tensors
-        length, scale = qkv.shape[1], qkv.shape[-1] ** -0.5
+        length = qkv.shape[1]
+        scale = qkv.shape[-1] ** -0.5
         # Chunks of queries add to the same keys' gradients, and those sums want fp32.
         precise = torch.promote_types(qkv.dtype, torch.float32)
         d_qkv = torch.zeros_like(qkv, dtype=precise if relative else None)
         d_relative = [torch.zeros_like(part, dtype=d_qkv.dtype) for part in relative]
         with torch.autocast("cpu", enabled=False):
             for piece in _pieces(qkv, valid, Relative(*relative) if relative else None):
-                heads, rows = piece.heads, piece.rows
+                heads = piece.heads
+                rows = piece.rows
                 d_query, d_key, d_value = d_qkv[piece.clip, :, :, heads].permute(1, 2, 0, 3)
                 d_attended = gradients[0][piece.clip, rows, heads].transpose(0, 1).contiguous() / piece.sums
                 through_sums = (d_attended.to(precise) * attended[piece.clip, rows, heads].transpose(0, 1)).sum(

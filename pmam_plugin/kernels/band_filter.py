@@ -25,7 +25,8 @@ class BandFilter(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
-        (maps, kernels), d_filtered = ctx.saved_tensors, gradients[0].contiguous()
+        maps, kernels = ctx.saved_tensors
+        d_filtered = gradients[0].contiguous()
         padded = F.pad(maps, PADDING)
         d_kernels = [(neighbours * d_filtered).sum(1, keepdim=True) for neighbours in neighbourhood(padded)]
         d_neighbourhood = neighbourhood(torch.zeros_like(padded))
@@ -36,5 +37,6 @@ class BandFilter(torch.autograd.Function):
 
 def neighbourhood(padded: Tensor) -> list[Tensor]:
     """Nine views of padded `[B,T,F,C]` maps, one for each tap of a 3x3 filter."""
-    frames, bands = padded.shape[1] - 2, padded.shape[2] - 2
+    frames = padded.shape[1] - 2
+    bands = padded.shape[2] - 2
     return [padded[:, time : time + frames, band : band + bands] for time in range(3) for band in range(3)]

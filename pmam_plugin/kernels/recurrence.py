@@ -28,8 +28,11 @@ class _Recurrence(torch.autograd.Function):
     @torch.autocast("cpu", enabled=False)
     def forward(ctx: Any, from_inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """`from_inputs[T,2,B,3H]` holds the inputs' part of the reset, update and new gates."""
-        width, transposed, bias = weight.shape[2], weight.mT.contiguous(), bias[:, None]
-        gates, from_states = from_inputs.clone(), torch.empty_like(from_inputs)
+        width = weight.shape[2]
+        transposed = weight.mT.contiguous()
+        bias = bias[:, None]
+        gates = from_inputs.clone()
+        from_states = torch.empty_like(from_inputs)
         states = gates.new_zeros(len(gates) + 1, *gates.shape[1:3], width)
         steps = zip(
             states,
@@ -51,10 +54,12 @@ class _Recurrence(torch.autograd.Function):
     @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         gates, from_states, states, weight = ctx.saved_tensors
-        (reset, update, new), to_new = gates.chunk(3, 3), from_states.chunk(3, 3)[2]
+        reset, update, new = gates.chunk(3, 3)
+        to_new = from_states.chunk(3, 3)[2]
         # How each gate's input moves the next state. The loop multiplies these by that state's gradient.
         by_new = (1 - update) * (1 - new * new)
-        by_reset, by_update = by_new * to_new * reset * (1 - reset), (states[:-1] - new) * update * (1 - update)
+        by_reset = by_new * to_new * reset * (1 - reset)
+        by_update = (states[:-1] - new) * update * (1 - update)
         d_gates = torch.stack([by_reset, by_update, by_new * reset], 3)
         d_states = torch.cat([torch.zeros_like(states[:1]), gradients[0]])
         steps = zip(d_states, d_states[1:], d_states[1:, :, :, None], d_gates, d_gates.flatten(3), update, strict=False)
@@ -62,6 +67,7 @@ class _Recurrence(torch.autograd.Function):
             d_step.mul_(d_state_by_gate)
             d_earlier.addcmul_(d_state, kept).baddbmm_(d_flat, weight)
         d_from_states = d_gates.flatten(3)
-        d_weight, d_bias = torch.einsum("tdbg,tdbh->dgh", d_from_states, states[:-1]), d_from_states.sum((0, 2))
+        d_weight = torch.einsum("tdbg,tdbh->dgh", d_from_states, states[:-1])
+        d_bias = d_from_states.sum((0, 2))
         d_gates[:, :, :, 2] = by_new * d_states[1:]  # the reset gate does not touch the inputs' part
         return d_from_states, d_weight, d_bias

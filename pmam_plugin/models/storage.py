@@ -22,12 +22,20 @@ MODEL_FORMAT = 2
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
 
-def save_weights(module: nn.Module, path: Path, metadata: dict[str, str] | None = None) -> None:
-    """Write a module's state as safetensors, whole or not at all, with a digest of it."""
+def copy_state(module: nn.Module) -> dict[str, Tensor]:
+    """A module's state on the CPU. No two tensors share memory, which safetensors refuses and a GRU's and BEATs' do."""
+    return {name: value.to("cpu", copy=True).contiguous() for name, value in module.state_dict().items()}
+
+
+def save_state(state: dict[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
+    """Write what `copy_state` gave as safetensors, whole or not at all, with a digest of it."""
     with replacing(path) as draft:
-        # Copies, as safetensors refuses tensors that share memory, which a GRU's and BEATs' do.
-        state = {name: value.to("cpu", copy=True).contiguous() for name, value in module.state_dict().items()}
         draft.write_bytes(save(state, {**(metadata or {}), "digest": _digest(state)}))
+
+
+def save_weights(module: nn.Module, path: Path) -> None:
+    """Write a module's state, for `load_weights`."""
+    save_state(copy_state(module), path)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

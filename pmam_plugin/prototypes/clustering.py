@@ -28,6 +28,7 @@ class KMeans(nn.Module):
         self.register_buffer("means", torch.zeros(count, width))
 
     def fit(self, frames: Tensor) -> None:
+        """Fit to `frames[N,D]`."""
         from sklearn.cluster import kmeans_plusplus
 
         with warnings.catch_warnings(action="ignore"):
@@ -44,6 +45,7 @@ class KMeans(nn.Module):
                 break
 
     def posterior(self, frames: Tensor) -> Tensor:
+        """`frames[...,D]` to `[...,K]`."""
         nearest = (frames @ self.means.T - self.means.square().sum(1) / 2).argmax(-1)
         return F.one_hot(nearest, len(self.means)).to(frames.dtype)
 
@@ -67,6 +69,7 @@ class GaussianMixture(nn.Module):
         self.register_buffer("whiteners", torch.zeros(count, width, width))
 
     def fit(self, frames: Tensor) -> None:
+        """Fit to `frames[N,D]`."""
         start = KMeans(*self.means.shape).to(frames.device)
         start.fit(frames)
         ridge = self.RIDGE * frames.var(0).mean().item() + 1e-12
@@ -81,6 +84,7 @@ class GaussianMixture(nn.Module):
             previous = likelihood
 
     def posterior(self, frames: Tensor) -> Tensor:
+        """`frames[...,D]` to `[...,K]`."""
         rows = frames.reshape(-1, frames.shape[-1])
         return self.log_joint(rows).softmax(1).reshape(*frames.shape[:-1], len(self.means))
 

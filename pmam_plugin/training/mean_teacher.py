@@ -58,7 +58,8 @@ def mean_teacher_losses(
     student: Output, teacher: Output | None, step: TeacherStep, settings: FinetuneSettings
 ) -> Losses:
     """The supervised losses and, if there is a `teacher`, the consistency losses."""
-    batch, weights = step.batch, step.weights
+    batch = step.batch
+    weights = step.weights
     nothing = weights.weak.new_zeros(())
     strong = weighted_sum(cross_entropy(student.frames, batch.strong), weights.strong)
     weak = weighted_sum(weak_loss(student.clip, batch), weights.weak)

@@ -72,6 +72,7 @@ class Phase(lightning.LightningModule, Generic[Step]):
         raise NotImplementedError
 
     def training_step(self, batch: Batch) -> None:
+        """Seed, set the learning rates, draw the step, backpropagate its losses, and update the weights."""
         seeds = np.random.SeedSequence([self.plan.seed, self.global_step, self.plan.rank])
         torch.manual_seed(seeds.generate_state(1)[0])
         optimiser: Any = self.optimizers()

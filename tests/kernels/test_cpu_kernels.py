@@ -4,11 +4,14 @@ import pytest
 import torch
 from conftest import quick_crnn, random_batch, tiny_model
 
+from pmam_plugin.config.settings import LoraSettings
 from pmam_plugin.kernels import attention
 from pmam_plugin.kernels.cuda_graph import allows_cuda_graph
 from pmam_plugin.kernels.dropout import Dropout
 from pmam_plugin.kernels.switch import is_on, speedups
+from pmam_plugin.models.backbones.whisper import Whisper
 from pmam_plugin.models.building import add_heads, build_trunk
+from pmam_plugin.training.masked_prediction import add_lora
 
 
 @pytest.mark.parametrize("relative", [False, True])
@@ -66,6 +69,14 @@ def test_the_switch_leaves_only_torchs_operations_and_the_same_gradients(name, w
     weights = list(model.parameters())
     results = ([out, *torch.autograd.grad(out.mean(), weights, materialize_grads=True)] for out in (fast, plain))
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("lora", [None, LoraSettings()])
+def test_the_compiler_can_trace_a_whole_block(lora, whisper_folder):
+    backbone = Whisper.pretrained(str(whisper_folder))
+    add_lora(backbone, lora)
+    block, tokens = backbone.blocks[0], torch.randn(1, 5, 32)
+    torch.testing.assert_close(torch.compile(block, fullgraph=True, backend="eager")(tokens), block(tokens))
 
 
 def test_a_network_with_a_foreign_part_or_a_hook_gets_no_cuda_graph_unless_it_asks():

@@ -4,8 +4,9 @@ import copy
 
 import pytest
 import torch
-from conftest import quick_config, random_batch, tiny_model
+from conftest import QUICK, quick_config, random_batch, tiny_model
 
+from pmam_plugin import Detector, pipeline
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config import load_config
 from pmam_plugin.config.model import LocalWindowSettings
@@ -56,6 +57,14 @@ def test_pretraining_copes_with_few_labels_and_with_synthetic_clips_alone():
     settings = load_config("pmam").pretrain
     assert steps_per_epoch({"strong": range(12), "unlabeled": range(12, 12_268)}, settings) == 200
     assert pretraining_pools({"synth": range(10)}, settings) == ([(list(range(10)), 18)], [])
+
+
+def test_the_whole_recipe_runs_on_a_small_network(data_file, tmp_path):
+    model = "model={backbone: {name: tiny, options: {width: 24}}, width: 24, frame_length: 0.04}"
+    cnn = "model.cnn={channels: [4, 4], pooling: [[2, 4], [2, 4]]}"
+    short = ["pretrain.prototypes.pca=null", "finetune.full.epochs=1", "model.local_windows.length=1"]
+    pipeline.run(load_config("pmam_released", [*QUICK, model, cnn, *short]), data_file, tmp_path)
+    assert Detector.load(tmp_path).scores(data_file.parent / "test/test_00000.wav").values.std() > 0
 
 
 def test_the_epoch_with_the_lowest_held_out_loss_is_kept_across_a_restart(tmp_path):

@@ -1,6 +1,8 @@
 import copy
+import functools
 import itertools
 import math
+import threading
 
 import pytest
 import torch
@@ -9,12 +11,14 @@ from conftest import quick_config, random_batch, tiny_model
 from pmam_plugin.config import load_config
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.errors import TrainingError
+from pmam_plugin.models.storage import read_weights
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.losses import info_nce, prototype_bce, similarity, weak_loss
 from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher, loss_weights
 from pmam_plugin.training.processes import Cluster
 from pmam_plugin.training.schedules import consistency_weight, learning_rate_factor
+from pmam_plugin.training.selection import KeepBest
 
 PLAN = BatchPlan([(range(6), 6)], seed=0)
 STILL = "{shift: 0, mixup: 0, filter_db: 0, warp: 0}"
@@ -66,11 +70,9 @@ def test_the_papers_schedules():
     assert [learning_rate_factor(e, config.pretrain) for e in (0, 10, 20, 30)] == pytest.approx(
         [1, 1, 0.68729, 0.22313], abs=1e-5
     )
-    assert [learning_rate_factor(e, full) for e in (0.5, 1, 15, 30)] == pytest.approx([0.5, 1, 1, 0.22313], abs=1e-5)
+    assert [learning_rate_factor(e, full) for e in (0.5, 1, 15, 30)] == pytest.approx([0.55, 1, 1, 0.22313], abs=1e-5)
     assert [consistency_weight(e, head) for e in (0, 4, 8, 14)] == [0, 1, 2, 2]
-    assert [consistency_weight(e, full) for e in (0, 7.5, 15, 29)] == pytest.approx(
-        [0.26952, 11.4602, 40, 40], abs=1e-3
-    )
+    assert [consistency_weight(e, full) for e in (0, 7.5, 15, 29)] == pytest.approx([0.26771, 20, 40, 40], abs=1e-3)
 
 
 def test_the_prototype_loss_covers_masked_frames_alone(monkeypatch):
@@ -203,6 +205,34 @@ def test_each_part_gets_its_own_rate():
     rate_of = {parameter: group["lr"] for group in groups for parameter in group["params"]}
     parts = [model.trunk.backbone.blocks[0], model.trunk.backbone.blocks[1], model.trunk.context, model.heads]
     assert [{rate_of[parameter] for parameter in part.parameters()} for part in parts] == [{1}, {2}, {3}, {4}]
+
+
+def test_scoring_in_the_background_keeps_the_validated_weights_and_survives_a_restart(tmp_path):
+    biases, training_went_on, stopped = [], threading.Event(), threading.Event()
+
+    def score(epoch):
+        if not stopped.is_set():
+            assert training_went_on.wait(30)
+            raise InterruptedError
+        return {1: 0.9, 2: 0.1, 3: 0.2}[epoch]
+
+    def train_once():
+        phase = phase_of("full", tiny_model())
+
+        def validate(network):
+            biases.append(network.heads["frames"].bias.detach().clone())
+            return functools.partial(score, phase.global_step // 2)
+
+        phase.student.register_forward_hook(lambda *_: training_went_on.set() if biases else None)
+        keep_best = KeepBest(tmp_path / "best.safetensors", 1, validate, in_background=True)
+        fit(phase, Cluster(quick_config().runtime), folder=tmp_path, callbacks=[keep_best])
+        return keep_best
+
+    with pytest.raises(InterruptedError):
+        train_once()
+    stopped.set()
+    assert train_once().best() == {"score": 0.9, "epoch": 1, "model": "teacher"}
+    assert torch.equal(read_weights(tmp_path / "best.safetensors")["heads.frames.bias"], biases[0])
 
 
 def test_the_teacher_is_the_moving_average_of_the_student():

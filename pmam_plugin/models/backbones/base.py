@@ -20,7 +20,7 @@ class Backbone(nn.Module):
     """A front end and the layers after it. They are called apart, so that augmentation fits in between.
 
     A subclass sets `front_end` and `width`, and defines `forward`. Its constructor builds the architecture alone and
-    never uses the network. Pass its keywords on to this one: a saved model is rebuilt from them.
+    downloads nothing. Pass its keywords on to this one: a saved model is rebuilt from them.
     """
 
     front_end: FrontEnd

@@ -67,9 +67,11 @@ class Beats(Backbone):
         checkpoint = read_published(weights, "BEATs")
         try:
             if "cfg" in checkpoint:
-                cfg, state = dict(checkpoint["cfg"]), checkpoint["model"]
+                cfg = dict(checkpoint["cfg"])
+                state = checkpoint["model"]
             else:  # the published files have the first prefix, and those that its training script writes the second
-                cfg, state = PRETRAINED_SED_CFG, under("model.model.", checkpoint) | under("model.beats.", checkpoint)
+                cfg = PRETRAINED_SED_CFG
+                state = under("model.model.", checkpoint) | under("model.beats.", checkpoint)
             check_options(weights, options, {"cfg": cfg})
             backbone = cls(**{**options, "cfg": cfg})
             backbone.load_state_dict({k: v for k, v in state.items() if not k.startswith("predictor.")})
