@@ -10,6 +10,7 @@ from conftest import QUICK, ROOT, quick_config
 from pmam_plugin import pipeline
 from pmam_plugin.models.backbones import BACKBONES
 from pmam_plugin.models.storage import load_trunk
+from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS, KMeans
 
 TOY = ROOT / "tests" / "toy_plugin"
 
@@ -49,7 +50,35 @@ def test_the_manual_shows_the_code_that_is_tested():
     assert all(path.read_text() in manual for path in TOY.glob("*.py"))
 
 
+def run_the_manuals_program(heading):
+    section, names = (ROOT / "docs" / "extending.md").read_text().partition(f"## {heading}")[2], {}
+    exec(section.partition("```python")[2].partition("```")[0], names)
+    return names
+
+
 def test_the_manuals_parts_work_alone():
-    example, names = (ROOT / "docs" / "extending.md").read_text().split("```python")[-1].partition("```")[0], {}
-    exec(example, names)
+    names = run_the_manuals_program("The parts alone")
     assert (names["pseudo"].shape, names["context"].shape) == ((50, 4), (3, 50, 48))
+
+
+def test_the_manuals_training_loop_learns():
+    names = run_the_manuals_program("A training loop of your own")
+    assert names["pretraining_losses"][-1] < names["pretraining_losses"][0] / 2
+    assert (names["scores"].values[:, 0] > 0.5).tolist() == names["labels"][0].bool().tolist()
+
+
+def test_a_prototype_model_whose_means_are_a_property_pretrains(data_file, tmp_path, monkeypatch):
+    class Wrapped(torch.nn.Module):
+        def __init__(self, *sizes):
+            super().__init__()
+            self.inner = KMeans(*sizes)
+            self.fit, self.posterior = self.inner.fit, self.inner.posterior
+
+        @property
+        def means(self):
+            return self.inner.means
+
+    monkeypatch.setitem(PROTOTYPE_MODELS, "wrapped", Wrapped)
+    config = quick_config("pretrain={iterations: 1, prototypes: {name: wrapped}}")
+    results = pipeline.run(config, data_file, tmp_path, pretrain_only=True)
+    assert results["stages"][-1].startswith("pretrain-1")
