@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal, get_args
 
-Speedup = Literal["attention", "gru", "band_filter", "dropout", "compile", "cuda_graph"]
+Speedup = Literal["attention", "gru", "band_filter", "dropout", "depthwise", "compile", "cuda_graph"]
 ALL_SPEEDUPS: tuple[Speedup, ...] = get_args(Speedup)
 
 _turned_off: tuple[Speedup, ...] = ()
