@@ -12,10 +12,13 @@ from typing import Any
 from pmam_plugin.errors import InputError
 
 MAX_TEXT_BYTES = 256 << 20
-RUN_FORMAT, RESULTS = 1, "results.json"
+RUN_FORMAT = 1
+RESULTS = "results.json"
+CONFIG = "config.yaml"
 
 
 def read_text(path: Path) -> str:
+    """A UTF-8 file, with or without a byte-order mark."""
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path}: larger than {MAX_TEXT_BYTES >> 20} MB, the limit for tables and settings.")
@@ -45,6 +48,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def remove(path: Path) -> None:
+    """A file or a folder, if it is there."""
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -72,6 +76,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def require_empty(folder: Path) -> None:
+    """Refuse a folder that holds anything."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder}: already holds something. Choose a new or empty folder.")
 
@@ -83,11 +88,13 @@ def claim_empty(folder: Path, first: str) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """As UTF-8, whole or not at all."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, content: object) -> None:
+    """Indented, whole or not at all."""
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 

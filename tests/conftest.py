@@ -31,7 +31,7 @@ QUICK = [
     "pretrain={epochs: 2, steps_per_epoch: 2, batch_size: 4, prototypes: {count: 4, sample_frames: 500, pca: 8}}",
     "finetune={head: {epochs: 1, steps_per_epoch: 2}, full: {epochs: 3, steps_per_epoch: 2}, validate_every: 1}",
     "finetune.batch={strong: 2, synth: 1, weak: 2, unlabeled: 2, maestro: 2}",
-    "postprocess.sebb.tune=false",
+    "postprocess.sebb={tune: false, candidates: {}}",
     "report=false",
     "runtime={gpus: 0, precision: fp32}",
 ]

@@ -57,6 +57,8 @@ def test_the_recipe_trains_resumes_tests_and_writes_evaluation_scores(data_file,
     recipe.main([*common, "--pmam", "demo", "--fast_dev_run", "pretrain.iterations=1"])
     results = json.loads((run / "results.json").read_text())
     (run / "results.json").unlink()
+    conf.unlink()  # from here on, the run knows its own data
+    common = common[2:]
     recipe.main([*common, "--resume_from_checkpoint", str(run / "stages/any.partial/last.ckpt")])
     assert json.loads((run / "results.json").read_text()) == results
     recipe.main([*common, "--test_from_checkpoint", str(run / "model")])

@@ -6,8 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pmam_plugin.commands.detect import compare
 from pmam_plugin.commands.options import Data, NewFolder, Overrides
 from pmam_plugin.console import show_results
+
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as runtime.gpus=0.")]
+FastDevRun = Annotated[bool, Option("--fast-dev-run", help="Every stage, on a few clips.")]
 
 
 def demo(out: Annotated[Path, Argument(help="Gets the corpus and the run.")], overrides: Overrides = None) -> None:
@@ -22,7 +26,7 @@ def run(
     data: Data,
     out: Annotated[Path, Option(help="The run's folder. The same command continues where it stopped.")],
     overrides: Overrides = None,
-    fast_dev_run: Annotated[bool, Option("--fast-dev-run", help="Every stage, on a few clips.")] = False,
+    fast_dev_run: FastDevRun = False,
 ) -> None:
     """Pretrain, fine-tune, tune the post-processing and score."""
     from pmam_plugin.config import load_config
@@ -33,11 +37,30 @@ def run(
     show_results(pipeline.run(settings, data, out), out)
 
 
+def sweep(
+    configs: Annotated[list[str], Argument(metavar="PRESET...", help="Presets or YAML files.")],
+    data: Data,
+    out: Annotated[Path, Option(help="Gets the runs and comparison.html. The same command continues.")],
+    seeds: Annotated[int, Option(min=1, help="Each is trained with the seeds from 1 to this.")] = 3,
+    settings: Settings = None,
+    fast_dev_run: FastDevRun = False,
+    dcase: Annotated[bool, Option("--dcase", help="Compare without event-free clips, as the challenge does.")] = False,
+) -> None:
+    """Train several presets over several seeds, and compare them."""
+    import torch.distributed
+
+    from pmam_plugin import pipeline
+
+    runs = pipeline.sweep(configs, data, out, range(1, seeds + 1), settings or [], fast_dev_run=fast_dev_run)
+    if not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0:
+        compare(runs, out / "comparison.html", dcase=dcase)
+
+
 def ensemble(
     models: Annotated[list[Path], Argument(help="Runs or models' folders, with the same classes.")],
     data: Data,
     out: Annotated[Path, Option(help="A run's folder, whose model is the ensemble.")],
-    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as runtime.gpus=0.")] = None,
+    settings: Settings = None,
 ) -> None:
     """Average several models, then tune and score them as one."""
     from pmam_plugin import pipeline
@@ -66,18 +89,18 @@ def embed(
 
 
 def convert(
-    checkpoint: Annotated[Path, Argument(help="A .ckpt file of the stock 2024 baseline.")],
+    checkpoint: Annotated[Path, Argument(help="The stock 2024 baseline's .ckpt, or the PMAM authors' .pt.")],
     out: NewFolder,
     model: Annotated[str, Option(help="teacher or student.")] = "teacher",
     beats: Annotated[Path | None, Option(help="BEATs' checkpoint. With it, the model takes any audio.")] = None,
 ) -> None:
-    """Turn a checkpoint of the stock baseline into one of our models."""
+    """Turn a checkpoint of the stock baseline, or of PMAM's authors, into one of our models."""
     from pmam_plugin.files import replacing, require_empty
-    from pmam_plugin.host.checkpoint import load_stock_checkpoint
+    from pmam_plugin.host.checkpoint import load_checkpoint
 
     require_empty(out)
     with replacing(out.resolve()) as draft:
-        load_stock_checkpoint(checkpoint, model, beats).save(draft)
+        load_checkpoint(checkpoint, model, beats).save(draft)
     print(f"The model is in {out}")
 
 
@@ -93,4 +116,4 @@ def patch(
     print("\n".join(f"{'Reverted' if revert else 'Patched'} {file}" for file in changed) or "Nothing to change.")
 
 
-COMMANDS = (demo, run, ensemble, embed, convert, patch)
+COMMANDS = (demo, run, sweep, ensemble, embed, convert, patch)

@@ -46,6 +46,7 @@ ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "selection": {"score": "psds1", "margin": 1.0},
     "runtime.speedups": True,
 }
+_NOT_SETTINGS = ("format", "pretrained", "choices")
 _FORMAT_1_GROUPS = {"seed", "classes", "max_clips", "embeddings", "start_from", "model", "mixtures", "pretrain",
                     "finetune", "decode", "postprocess", "report", "runtime"}  # fmt: skip
 
@@ -57,7 +58,7 @@ def is_stored_config(tree: Tree) -> bool:
 
 def migrated(tree: Tree, path: Path) -> Tree:
     """Settings that do today what those in a run's config.yaml did."""
-    settings = {key: copy.deepcopy(value) for key, value in tree.items() if key not in ("format", "pretrained")}
+    settings = {key: copy.deepcopy(value) for key, value in tree.items() if key not in _NOT_SETTINGS}
     if tree.get("format", 1) not in range(1, CONFIG_FORMAT + 1):
         raise InputError(f"{path}: format {tree['format']} needs a newer pmam_plugin; this one reads {CONFIG_FORMAT}.")
     for key, value in ADDED_SINCE_FORMAT_1.items():

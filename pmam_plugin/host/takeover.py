@@ -10,8 +10,9 @@ import torch
 from pmam_plugin import pipeline
 from pmam_plugin.audio.cache import default_cache_dir
 from pmam_plugin.config import Config, load_config
-from pmam_plugin.corpus.data_file import SPLITS, DataFile
+from pmam_plugin.corpus.data_file import DataFile
 from pmam_plugin.corpus.reading import load_corpus
+from pmam_plugin.corpus.roles import SPLIT_KINDS, kind_of
 from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.host.datasets import ConvertedAudio
 from pmam_plugin.host.model import StockModel
@@ -31,7 +32,13 @@ def take_over(recipe: Tree, stock: Tree, arguments: argparse.Namespace, preset: 
     if config.model.architecture != "pmam":
         raise InputError(f"{preset}: is not a PMAM model. Train it with `pmam run` or recipes/dcase2024_pmam.")
     testing = arguments.eval_from_checkpoint or arguments.test_from_checkpoint
-    splits = ["eval"] if arguments.eval_from_checkpoint else ["test", "maestro_test"] if testing else list(SPLITS)[:-1]
+    splits = (
+        ["eval"]
+        if arguments.eval_from_checkpoint
+        else ["test", "maestro_test"]
+        if testing
+        else [name for name, kind in SPLIT_KINDS.items() if kind.prefix and kind.role != "submission"]
+    )
     _use_original_audio(recipe, stock, Path(arguments.conf_file), splits)
 
     classes = recipe["get_encoder"](stock).labels
@@ -68,7 +75,7 @@ def _use_original_audio(recipe: Tree, stock: Tree, conf_file: Path, splits: list
                 f"no audio: {some_of(found.missing)}. Remove their rows, or use recipes/dcase2024_pmam."
             )
     for split in splits:
-        prefix, source = SPLITS[split][0], data.source(split)
+        prefix, source = kind_of(split).prefix, data.source(split)
         if source is None:
             raise InputError(f"{conf_file}: the baseline's trainer needs the {prefix}_* keys.")
         paths[f"{prefix}_folder"] = str(source.folder)

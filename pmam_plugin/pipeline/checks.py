@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pmam_plugin.config import Config
 from pmam_plugin.corpus.contents import Corpus
-from pmam_plugin.errors import InputError
+from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.evaluation.tuning import check_postprocessing
 from pmam_plugin.models.network import Trunk
+from pmam_plugin.prediction import Detector
 from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS
 from pmam_plugin.training.losses import OBJECTIVES
 
@@ -31,10 +32,18 @@ def check_settings(config: Config, corpus: Corpus, data_file: Path) -> None:
         raise InputError(f"{data_file}: has no training labels, and pretraining is off, so there is nothing to do.")
     if labelled and not any(getattr(config.finetune.batch, name) for name in labelled):
         raise InputError(f"finetune.batch takes no clips from the labelled splits ({', '.join(labelled)}).")
+    if config.finetune.self_training_from:
+        _check_labeller(Path(config.finetune.self_training_from), corpus)
     if not labelled:
         log.warning("With no training labels, the run ends after pretraining.")
     elif not corpus.validation_splits:
         log.warning("With no synth_val events, the last epoch is kept and post-processing is not tuned.")
+
+
+def _check_labeller(path: Path, corpus: Corpus) -> None:
+    known = Detector.load(path, "cpu").classes
+    if lacking := [name for name in corpus.classes if name not in known]:
+        raise InputError(f"{path}: cannot label this corpus for self-training, as it does not know {some_of(lacking)}.")
 
 
 def check_trunk(config: Config, trunk: Trunk) -> None:

@@ -16,7 +16,7 @@ from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.feeding import backbone_revision, phase_inputs, training_feed
 from pmam_plugin.pipeline.locating import locate_tags, long_tagged_recordings, with_located_tags
 from pmam_plugin.pipeline.scoring import validation_inputs, validation_score
-from pmam_plugin.pipeline.self_training import has_gaps, pseudo_strong_labels, self_labelled_clips
+from pmam_plugin.pipeline.self_training import has_gaps, labels_from_detector, pseudo_strong_labels, self_labelled_clips
 from pmam_plugin.pipeline.stages import MODEL, TRUNK, Facts, Stage
 from pmam_plugin.pipeline.two_stage import pseudo_weak_labels, tagged_clips, tagging_score
 from pmam_plugin.prediction import Detector, Scorer
@@ -57,9 +57,11 @@ def finetune(run: RunContext, trunk: Stage) -> Stage:
         task = task._replace(clips=tagged_clips(clips, tags), labels_from=tags.id)
     elif settings.two_stage:
         log.info("With no unlabelled clips to tag, two-stage training has only its second stage.")
-    if settings.self_training and has_gaps(run.corpus):
-        labeller = _train(run, task._replace(name="labeller"), trunk)
-        labels = pseudo_strong_labels(run, labeller)
+    if (settings.self_training or settings.self_training_from) and has_gaps(run.corpus):
+        if settings.self_training_from:
+            labels = labels_from_detector(run, Path(settings.self_training_from))
+        else:
+            labels = pseudo_strong_labels(run, _train(run, task._replace(name="labeller"), trunk))
         task = task._replace(clips=self_labelled_clips(clips, labels), labels_from=labels.id)
     return _train(run, task, trunk)
 

@@ -43,9 +43,13 @@ def embed(
         runtime: Devices and precision.
         evaluation: Embed the evaluation set instead of the other splits.
     """
-    cluster = Cluster(runtime)
-    corpus = cluster.on_main(partial(load_corpus, Path(data_file), only=["eval"] if evaluation else None))
-    files = cluster.on_main(partial(_plan_files, corpus, Path(out)))
+    with Cluster(runtime).working() as cluster:
+        return _embed(settings, Path(data_file), Path(out), cluster, evaluation)
+
+
+def _embed(settings: BackboneSettings, data_file: Path, out: Path, cluster: Cluster, evaluation: bool) -> list[Path]:
+    corpus = cluster.on_main(partial(load_corpus, data_file, only=["eval"] if evaluation else None))
+    files = cluster.on_main(partial(_plan_files, corpus, out))
     backbone = load_backbone(settings).to(cluster.device).eval()
     backbone.check_clip_length(corpus.clip_seconds)
     sample_rate = backbone.front_end.sample_rate
@@ -58,7 +62,7 @@ def embed(
         else:
             deque(batches, maxlen=0)  # the main process needs this one's share of each
     if "weak" in corpus.splits:
-        cluster.on_main(partial(_link, Path(out) / WEAK_VALIDATION, embeddings_file(Path(out), "weak").name))
+        cluster.on_main(partial(_link, out / WEAK_VALIDATION, embeddings_file(out, "weak").name))
     return list(files)
 
 

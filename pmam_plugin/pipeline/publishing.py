@@ -4,6 +4,7 @@ import itertools
 import logging
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from pmam_plugin.files import RESULTS, RUN_FORMAT, content_fingerprint, fingerprint, replacing, write_json
@@ -23,6 +24,10 @@ def publish(folder: RunFolder, outputs: Mapping[str, Path], results: Facts, note
         results: For results.json.
         notes: More JSON files, by their paths in the run's folder.
     """
+    folder.cluster.on_main(partial(_publish, folder, outputs, results, notes))
+
+
+def _publish(folder: RunFolder, outputs: Mapping[str, Path], results: Facts, notes: Mapping[str, object]) -> None:
     _set_aside(folder.path, outputs, results["stages"])
     for name, source in outputs.items():
         if not (folder.path / name).exists():

@@ -1,38 +1,69 @@
 """A whole run: check the inputs, then do the stages that are not done yet."""
 
+import json
 import logging
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
 from pmam_plugin.config import Config
+from pmam_plugin.config.loading import read_yaml
 from pmam_plugin.config.migration import CONFIG_FORMAT
 from pmam_plugin.corpus.copies import find_copies
+from pmam_plugin.corpus.data_file import DataFile
 from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.corpus.roles import TRAINING_SPLITS, VALIDATION_SPLITS
 from pmam_plugin.corpus.summary import describe, describe_copies
 from pmam_plugin.data.excerpting import cap_unlabelled
-from pmam_plugin.files import write_text
+from pmam_plugin.errors import InputError
+from pmam_plugin.files import CONFIG, write_text
+from pmam_plugin.models.network import Trunk
 from pmam_plugin.models.storage import load_model, load_trunk
 from pmam_plugin.pipeline.checks import check_settings, check_trunk, labelled_splits
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.deriving import Choice, Derived, derive_settings, describe_choices, warn_of_unheard_classes
+from pmam_plugin.pipeline.deriving import Derived, derive_settings, describe_choices, warn_of_unheard_classes
 from pmam_plugin.pipeline.finetuning import finetune
+from pmam_plugin.pipeline.heard import (
+    HEARD,
+    Hearing,
+    finetuning_hearings,
+    heard_file_content,
+    hearing_of,
+    read_hearings,
+    without_heard,
+)
 from pmam_plugin.pipeline.initial import initial_trunk
 from pmam_plugin.pipeline.pretraining import Pretrained, pretrain
 from pmam_plugin.pipeline.provenance import provenance
 from pmam_plugin.pipeline.publishing import publish
 from pmam_plugin.pipeline.reporting import REPORT, report
 from pmam_plugin.pipeline.scoring import finish_detector
-from pmam_plugin.pipeline.stages import CHOICES, CONFIG, MODEL, TRUNK, Facts, RunFolder, Stage
+from pmam_plugin.pipeline.stages import CHOICES, MODEL, TRUNK, Facts, RunFolder, Stage
 from pmam_plugin.pipeline.storing import embed_once
 from pmam_plugin.prediction import Detector, Scorer
+from pmam_plugin.prediction.detector import model_folder
 from pmam_plugin.training.processes import Cluster
 
 log = logging.getLogger(__name__)
+
+
+class _Inherited(NamedTuple):
+    """What was heard by the models that a run builds on."""
+
+    by_trunk: list[Hearing]
+    by_labeller: list[Hearing]
+
+    @classmethod
+    def read(cls, config: Config) -> "_Inherited":
+        labeller = config.finetune.self_training_from
+        return cls(
+            read_hearings(config.start_from / TRUNK) if config.start_from else [],
+            read_hearings(model_folder(Path(labeller))) if labeller else [],
+        )
 
 
 def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only: bool = False) -> Facts:
@@ -51,63 +82,91 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
         >>> results = run(load_config("small"), "data.yaml", "run")
         >>> results["test"]["sebb"]["psds1"]
     """
-    cluster = Cluster(config.runtime)
-    corpus = cluster.on_main(partial(load_corpus, Path(data_file), config.classes))
-    check_settings(config, corpus, Path(data_file))
+    with Cluster(config.runtime).working() as cluster:
+        derived = cluster.on_main(partial(_read_and_derive, config, Path(data_file)))
+        folder = RunFolder(Path(out), cluster, config.seed)
+        with folder.claimed():
+            initial = initial_trunk(folder, derived.config, derived.corpus.clip_seconds)
+            trunk = load_trunk(initial.folder / TRUNK)
+            context = _open(derived, folder, trunk)
+            choices = cluster.on_main(partial(_record_settings, derived, Path(data_file), folder.path / CONFIG))
+            inherited = _Inherited.read(config)
+            context, overlap = without_heard(context, [*inherited.by_trunk, *inherited.by_labeller])
+            finetunes = bool(labelled_splits(context.corpus)) and not pretrain_only
+            if trunk.embedding_source == "backbone" and (finetunes or not config.start_from):
+                context = embed_once(context, initial, trunk)
+            del trunk  # each stage loads its own
+            results = {"choices": choices, "heard": overlap}
+            return _train_and_publish(context, initial, inherited, results, finetunes=finetunes)
+
+
+def _read_and_derive(config: Config, data_file: Path) -> Derived:
+    corpus = load_corpus(data_file, config.classes)
+    check_settings(config, corpus, data_file)
     log.info("%s", describe(corpus))
-    derived = cluster.on_main(partial(derive_settings, config, corpus))
+    derived = derive_settings(config, corpus)
     if derived.choices:
         log.info("%s", describe_choices(derived.choices))
-
-    folder = RunFolder(Path(out), cluster, config.seed)
-    with folder.claimed():
-        initial = initial_trunk(folder, derived.config, derived.corpus.clip_seconds)
-        context = _prepare(derived, folder, initial)
-        return _train_and_publish(
-            context, initial, derived.choices, finetunes=bool(labelled_splits(corpus)) and not pretrain_only
-        )
+    return derived
 
 
-def _prepare(derived: Derived, folder: RunFolder, initial: Stage) -> RunContext:
-    """Convert the audio, leave copies of held-out clips out, and embed what the backbone is to hear only once."""
+def _open(derived: Derived, folder: RunFolder, trunk: Trunk) -> RunContext:
+    """Convert the audio that the run will use, and leave copies of held-out clips out."""
     config = derived.config
-    trunk = load_trunk(initial.folder / TRUNK)
     check_trunk(config, trunk)
     if trunk.embedding_source != "files":
         warn_of_unheard_classes(derived.spectra, trunk.front_end.band)
+    corpus = derived.corpus.limited(config.max_clips)
     clip_seconds = trunk.grid.samples / trunk.grid.sample_rate
-    corpus = cap_unlabelled(
-        derived.corpus.limited(config.max_clips), config.max_unlabelled_hours, clip_seconds, config.seed
-    )
+    corpus = cap_unlabelled(corpus, config.max_unlabelled_hours, clip_seconds, config.seed)
     run = RunContext.open(config, folder, corpus, trunk)
     copies = run.cluster.on_main(partial(find_copies, corpus, run.audio))
     for note in describe_copies(copies):
         log.warning("%s", note)
-    run = replace(run, corpus=corpus.without(copies))
-    settings = yaml.safe_dump({"format": CONFIG_FORMAT, **config.model_dump(mode="json")}, sort_keys=False)
-    run.cluster.on_main(partial(write_text, folder.path / CONFIG, settings))
-    return embed_once(run, initial, trunk) if trunk.embedding_source == "backbone" else run
+    return replace(run, corpus=corpus.without(copies))
 
 
-def _train_and_publish(run: RunContext, initial: Stage, choices: Sequence[Choice], *, finetunes: bool) -> Facts:
+def _record_settings(derived: Derived, data_file: Path, path: Path) -> list[Facts]:
+    """Write what is enough to continue the run, its data included, and return the choices that led to its settings."""
+    settings = derived.config.model_dump(mode="json")
+    choices = [choice._asdict() for choice in derived.choices]
+    earlier: Facts = {}
+    with suppress(InputError):  # absent or damaged
+        earlier = read_yaml(path)
+    # A run that continues from this file finds everything given by hand.
+    if all(earlier.get(key) == value for key, value in settings.items() if key != "runtime"):
+        choices = earlier.get("choices", choices)
+    content = {"format": CONFIG_FORMAT, **settings, **DataFile(data_file).portable(), "choices": choices}
+    write_text(path, yaml.safe_dump(json.loads(json.dumps(content)), sort_keys=False))  # JSON has only plain numbers
+    return choices
+
+
+def _train_and_publish(
+    run: RunContext, initial: Stage, inherited: _Inherited, results: Facts, *, finetunes: bool
+) -> Facts:
     pretrained = Pretrained(initial) if run.config.start_from else pretrain(run, initial)
     outputs = {TRUNK: pretrained.trunk.folder / TRUNK}
-    results: Facts = {}
+    heard = {
+        TRUNK: inherited.by_trunk if pretrained.trunk is initial else [hearing_of(run, "unlabelled", TRAINING_SPLITS)]
+    }
     if finetunes:
         model = finetune(run, pretrained.trunk)
-        load = partial(_untuned_detector, run, model)
-        scored, results = finish_detector(run, model.id, load, model.facts["model"])
-        outputs |= scored
-        results["selected"] = model.facts
-    results["choices"] = [choice._asdict() for choice in choices]
+        finished = finish_detector(run, model.id, partial(_untuned_detector, run, model), model.facts["model"])
+        outputs |= finished.outputs
+        results = finished.results | {"selected": model.facts} | results
+        heard[MODEL] = [*inherited.by_trunk, *inherited.by_labeller, *finetuning_hearings(run)]
     if run.config.report:
         page = report(run, pretrained.rounds, outputs.get(MODEL), results)
         outputs[REPORT] = page.folder / REPORT
-        results |= page.facts
-    results["training_data"] = run.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS])
-    results |= provenance(run)
-    results["config"] = run.config.model_dump(mode="json")
-    notes = {f"{name}/{CHOICES}": results["choices"] for name in (MODEL, TRUNK) if choices and name in outputs}
+        results = results | page.facts
+    results = results | {
+        "training_data": run.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS]),
+        **provenance(run),
+        "config": run.config.model_dump(mode="json"),
+    }
+    notes: Facts = {f"{name}/{HEARD}": heard_file_content(hearings) for name, hearings in heard.items()}
+    if results["choices"]:
+        notes |= {f"{name}/{CHOICES}": results["choices"] for name in heard}
     publish(run.folder, outputs, results, notes)
     return results
 

@@ -1,19 +1,23 @@
 """Runs that start from trained models: scoring one, and joining several into an ensemble."""
 
+import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from pmam_plugin.config import Config
+from pmam_plugin.config.loading import with_defaults
 from pmam_plugin.corpus import maestro
 from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.corpus.roles import TEST_SPLITS
-from pmam_plugin.files import content_fingerprint
+from pmam_plugin.evaluation.tuning import check_postprocessing
+from pmam_plugin.files import content_fingerprint, describing, read_text
 from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.heard import HEARD, heard_file_content, hearing_of, read_hearings, without_heard
 from pmam_plugin.pipeline.provenance import provenance
 from pmam_plugin.pipeline.publishing import publish
-from pmam_plugin.pipeline.scoring import finish_detector, score_splits, scored_outputs
-from pmam_plugin.pipeline.stages import Facts, RunFolder
+from pmam_plugin.pipeline.scoring import REVISION, finish_detector, score_splits, scored_outputs
+from pmam_plugin.pipeline.stages import CHOICES, MODEL, Facts, RunFolder
 from pmam_plugin.prediction.detector import Detector, model_folder
 from pmam_plugin.training.processes import Cluster
 
@@ -30,21 +34,24 @@ def score_saved(
         out: Gets the scores and results.json.
         evaluation: Write scores for the unlabelled evaluation set instead.
     """
-    folder = RunFolder(Path(out), Cluster(config.runtime), config.seed)
-    detector = Detector.load(model, folder.cluster.device)
-    name = "eval" if evaluation else "test"
-    run = _open(config, folder, Path(data_file), detector, ["eval"] if evaluation else _test_splits(detector))
-    splits = list(run.corpus.splits)
-    inputs = {
-        "model": content_fingerprint(model_folder(Path(model))),
-        "data": run.labelled_fingerprint(splits),
-        "precision": config.runtime.precision,
-    }
-    with folder.claimed():
-        stage = run.stage(name, inputs, partial(score_splits, run, detector, splits))
-        results = stage.facts | provenance(run)
-        publish(folder, scored_outputs(stage), results, {})
-    return results
+    with Cluster(config.runtime).working() as cluster:
+        folder = RunFolder(Path(out), cluster, config.seed)
+        detector = Detector.load(model, cluster.device)
+        run = _open(config, folder, Path(data_file), detector, ["eval"] if evaluation else _test_splits(detector))
+        run, overlap = without_heard(run, [] if evaluation else read_hearings(model_folder(Path(model))))
+        splits = list(run.corpus.splits)
+        inputs = {
+            "model": content_fingerprint(model_folder(Path(model))),
+            "data": run.labelled_fingerprint(splits),
+            "precision": config.runtime.precision,
+        }
+        with folder.claimed():
+            stage = run.stage(
+                "eval" if evaluation else "test", inputs, partial(score_splits, run, detector, splits), REVISION
+            )
+            results = stage.facts | {"heard": overlap} | provenance(run)
+            publish(folder, scored_outputs(stage), results, {})
+        return results
 
 
 def ensemble(models: Sequence[str | Path], config: Config, data_file: str | Path, out: str | Path) -> Facts:
@@ -56,20 +63,39 @@ def ensemble(models: Sequence[str | Path], config: Config, data_file: str | Path
         data_file: A YAML file with the baseline's `data:` block.
         out: A run's folder, whose model is the ensemble.
     """
-    folder = RunFolder(Path(out), Cluster(config.runtime), config.seed)
-    detector = Detector([member for model in models for member in Detector.load(model, folder.cluster.device).members])
-    run = _open(config, folder, Path(data_file), detector, ["synth_val", *_test_splits(detector)])
-    members = [content_fingerprint(model_folder(Path(model))) for model in models]
-    source = {
-        "members": members,
-        "data": run.labelled_fingerprint(["synth_val"]),
-        "precision": config.runtime.precision,
+    folders = [model_folder(Path(model)) for model in models]
+    with Cluster(config.runtime).working() as cluster:
+        detector = Detector([member for path in folders for member in Detector.load(path, cluster.device).members])
+        config = with_defaults(config, _derived_postprocessing(folders[0], config), folders[0] / CHOICES)
+        check_postprocessing(config.postprocess, detector.classes)
+        folder = RunFolder(Path(out), cluster, config.seed)
+        hearings = [hearing for path in folders for hearing in read_hearings(path)]
+        run = _open(config, folder, Path(data_file), detector, ["synth_val", *_test_splits(detector)])
+        run, overlap = without_heard(run, hearings)
+        members = [content_fingerprint(path) for path in folders]
+        source = {
+            "members": members,
+            "data": run.labelled_fingerprint(["synth_val"]),
+            "precision": config.runtime.precision,
+        }
+        with folder.claimed():
+            finished = finish_detector(run, source, lambda: detector)
+            results = finished.results | {"members": members, "heard": overlap} | provenance(run)
+            heard = heard_file_content([*hearings, hearing_of(run, "validated", ["synth_val"])])
+            publish(folder, finished.outputs, results, {f"{MODEL}/{HEARD}": heard})
+        return results
+
+
+def _derived_postprocessing(model: Path, config: Config) -> Facts:
+    """The candidates that a member's training labels gave, by setting."""
+    if not (model / CHOICES).exists():
+        return {}
+    wanted = {
+        f"postprocess.{method}.candidates" for method in config.postprocess if not config.postprocess[method].grid
     }
-    with folder.claimed():
-        outputs, results = finish_detector(run, source, lambda: detector)
-        results |= {"members": members, **provenance(run)}
-        publish(folder, outputs, results, {})
-    return results
+    with describing(model / CHOICES):
+        choices = json.loads(read_text(model / CHOICES))
+        return {choice["setting"]: choice["value"] for choice in choices if choice["setting"] in wanted}
 
 
 def _test_splits(detector: Detector) -> Sequence[str]:

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from pmam_plugin.config.loading import read_yaml
 from pmam_plugin.config.migration import is_stored_config
 from pmam_plugin.errors import InputError, some_of
-from pmam_plugin.files import RESULTS, RUN_FORMAT, fingerprint, read_versioned, remove, write_json, write_text
+from pmam_plugin.files import CONFIG, RESULTS, RUN_FORMAT, fingerprint, read_versioned, remove, write_json, write_text
 from pmam_plugin.pipeline.energy import ENERGY, emissions_files, tracking_energy
 from pmam_plugin.pipeline.integrity import damaged_files, file_digests
 from pmam_plugin.training.loop import CHECKPOINT
@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 
 RECORD = "stage.json"
 CLOCK = "seconds.txt"
-CONFIG = "config.yaml"
 CHOICES = "choices.json"  # in a model's folder: what was derived from the data, and why
 MODEL = "model"
 TRUNK = "trunk"

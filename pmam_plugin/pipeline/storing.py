@@ -38,7 +38,7 @@ def embed_once(run: RunContext, initial: Stage, trunk: Trunk) -> RunContext:
     stages: dict[tuple[str, ...], Stage] = {}
     for name, splits in groups.items():
         clips = run.clips(splits)
-        inputs = [initial.id, run.audio_fingerprint(splits), *common]
+        inputs: list[object] = [initial.id, run.audio_fingerprint(splits), *common]
         stages[splits] = run.stage(name, inputs, partial(_embed, run, trunk, clips, range(len(clips))))
     mixed = WithMixtures(run.clips(), run.config.mixtures, run.config.seed)
     if mixed.identity:

@@ -2,6 +2,8 @@
 
 import logging
 import signal
+import tempfile
+import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +28,8 @@ class _Progress(Callback):
     """One bar for the whole phase, so that the time remaining is the phase's."""
 
     def __init__(self, cluster: Cluster, label: str) -> None:
-        self.cluster, self.label = cluster, label
+        self.cluster = cluster
+        self.label = label
 
     def on_train_start(self, trainer: Trainer, phase: Any) -> None:
         total = phase.settings.epochs * phase.steps_per_epoch
@@ -60,21 +63,44 @@ class _WholeOrNothing(TorchCheckpointIO):
                 raise error.__context__ or error from None
 
 
+class _EndsOnSigterm(Callback):
+    """Lightning's handler starts a broadcast that the other processes never join. Our files survive a sudden end."""
+
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, *_: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.handler or signal.SIG_DFL)
+
+
 def fit(
     phase: Phase,
     cluster: Cluster,
     *,
     label: str = "training",
-    folder: Path | None = None,
-    logs: Path | None = None,
+    folder: str | Path | None = None,
+    logs: str | Path | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> None:
-    """With a `folder`, training continues from the checkpoint there."""
+    """Train a phase to its last epoch.
+
+    Args:
+        phase: Such as a `MaskedPrediction` or a `MeanTeacher`. It is changed in place.
+        cluster: The devices, such as `Cluster(RuntimeSettings())`.
+        label: For the progress bar.
+        folder: Gets a checkpoint after each epoch. Training continues from the one there, and from no other.
+        logs: A folder for TensorBoard.
+        callbacks: More of Lightning's callbacks.
+    """
     phase.use_runtime(cluster.settings, cluster.workers)
-    checkpoint = folder / CHECKPOINT if folder else None
+    checkpoint = Path(folder, CHECKPOINT) if folder else None
+    all_callbacks = [_EndsOnSigterm(), _Progress(cluster, label), *callbacks]
+    if checkpoint:
+        all_callbacks.append(_Checkpoint(checkpoint))
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), tempfile.TemporaryDirectory() as empty_folder:
         # Lightning's advice on workers, idle GPUs and frozen modules concerns choices that are made on purpose.
         warnings.filterwarnings("ignore", module="lightning")
         warnings.filterwarnings("ignore", "TensorFloat32")  # and so does the compiler's on what stays in fp32
@@ -84,9 +110,10 @@ def fit(
             precision=_PRECISIONS[cluster.precision],
             benchmark=cluster.device.type == "cuda",  # cuDNN's first guess for the first convolution is a poor one
             max_epochs=phase.settings.epochs,
-            logger=TensorBoardLogger(logs.parent, logs.name, version="", default_hp_metric=False) if logs else False,
-            callbacks=[_Progress(cluster, label), *callbacks, *([_Checkpoint(checkpoint)] if checkpoint else [])],
-            plugins=[_WholeOrNothing()],
+            logger=_logger(Path(logs)) if logs else False,
+            callbacks=all_callbacks,
+            plugins=[_WholeOrNothing(), *cluster.plugins()],
+            default_root_dir=empty_folder,  # under SLURM, Lightning loads any hpc_ckpt file that it finds there
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
@@ -95,5 +122,9 @@ def fit(
         )
         try:
             trainer.fit(phase, ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None, weights_only=True)
-        except SIGTERMException:
+        except SIGTERMException:  # it came before the first step
             raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's exit would look like success
+
+
+def _logger(folder: Path) -> TensorBoardLogger:
+    return TensorBoardLogger(folder.parent, folder.name, version="", default_hp_metric=False)

@@ -20,7 +20,7 @@ from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.data.hdf5 import FILE_NAMES
 from pmam_plugin.evaluation.challenge import stock_metrics
 from pmam_plugin.evaluation.reference import Reference
-from pmam_plugin.evaluation.scores import read_score_folder
+from pmam_plugin.evaluation.score_files import read_score_folder
 from pmam_plugin.host.checkpoint import load_stock_checkpoint
 from pmam_plugin.host.patching import PATCHES, RECIPE, patch_checkout
 from pmam_plugin.models.backbones.beats import Beats
@@ -235,7 +235,7 @@ def test_a_stock_checkpoint_gives_the_stock_outputs(checkout, stock_run, conf, t
     recipe.main(
         ["--conf_file", str(conf), "--log_dir", str(tmp_path), "--test_from_checkpoint", str(stock_run / "last.ckpt")]
     )
-    (run, stock), _ = load_systems([tmp_path / "test", stock_run], dcase=True)
+    run, stock = load_systems([tmp_path / "test", stock_run], dcase=True).systems
     assert run.runs[0].methods["median"].psds2 == pytest.approx(stock.runs[0].methods["median"].psds2, abs=0.02)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from pmam_plugin.evaluation.scores import read_score_folder
+from pmam_plugin.evaluation.score_files import read_score_folder
 from pmam_plugin.prediction import Detector
 
 

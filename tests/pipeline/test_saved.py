@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
-from conftest import noise, quick_crnn, results_of, tiny_model
+from conftest import edited_data, noise, quick_config, quick_crnn, results_of, tiny_model
 
 from pmam_plugin import Detector, pipeline
+from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.errors import InputError
-from pmam_plugin.evaluation.scores import Scores, average, read_scores
+from pmam_plugin.evaluation.score_files import read_scores
+from pmam_plugin.evaluation.scores import Scores, average
 from pmam_plugin.prediction import Scorer
 
 
@@ -38,3 +40,19 @@ def test_an_ensemble_is_a_model_like_any_other(finished_run, crnn_run, data_file
     pmam("predict", tmp_path / "both", data_file.parent / "test/test_00003.wav", "--out", tmp_path / "found")
     with pytest.raises(InputError, match="same classes"):
         Detector([*both.members, Scorer(tiny_model())])
+
+
+def test_self_training_takes_its_labels_from_an_ensemble(finished_run, crnn_run, data_file, tmp_path):
+    members = [Detector.load(run, "cpu", "fp32") for run in (finished_run, crnn_run)]
+    both = Detector([detector.members[0] for detector in members], members[0].postprocessing)
+    both.save(tmp_path / "both")
+    data = edited_data(data_file, tmp_path / "data.yaml", without=["synth_val", "test"])
+    settings = ["pretrain.iterations=0", "model.frame_length=0.08", f"finetune.self_training_from={tmp_path / 'both'}"]
+    results = pipeline.run(quick_config(*settings, "finetune.full.epochs=0"), data, tmp_path / "run")
+    assert list(results["timings"]) == ["initial", "pseudo-strong", "finetune-head", "detector"]
+    stored = ShardedArrays(next(tmp_path.glob("run/stages/pseudo-strong-*")), "pseudo").read([21])[0]
+    expected = both.scores(data_file.parent / "unlabeled/unlabeled_00001.wav").values
+    assert stored.shape == (25, 5)
+    assert np.minimum(abs(stored.numpy() - expected[::2]), abs(stored.numpy() - expected[1::2])).max() < 0.003
+    with pytest.raises(InputError, match="does not know Bark"):
+        pipeline.run(quick_config(*settings, f"classes={[*results['classes'], 'Bark']}"), data, tmp_path / "other")
