@@ -1,6 +1,7 @@
 """Commands that detect events and score them."""
 
 import json
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -14,21 +15,74 @@ from pmam_plugin.report.tables import metrics_table
 def predict(
     model: Annotated[Path, Argument(help="A run, or a model's folder.")],
     audio: Annotated[list[Path], Argument(help="Files or folders.")],
-    out: Annotated[Path, Option(help="A new folder.")],
+    out: Annotated[Path, Option(help="A new folder, or that of an earlier call to continue.")],
     method: Annotated[str | None, Option(help="median or sebb; by default the one that validated best.")] = None,
+    threshold: Annotated[
+        list[str] | None, Option(help="0 to 1 for all classes, or CLASS=0.3; may be repeated.")
+    ] = None,
+    classes: Annotated[list[str] | None, Option(help="Only these classes, with commas; may be repeated.")] = None,
+    scores: Annotated[bool, Option(help="Write the frame scores.")] = True,
     plot: Annotated[bool, Option("--plot", help="Also draw each recording with its events.")] = False,
-    device: Annotated[str | None, Option(help="Such as cpu or cuda:1; by default a GPU, if there is one.")] = None,
+    channel: Annotated[int | None, Option(help="Listen to this one alone, counted from 1.")] = None,
+    device: Annotated[str | None, Option(help="cpu, cuda:1, or cuda:0,cuda:1; by default a GPU, if any.")] = None,
+    processes: Annotated[int | None, Option(help="To share the files; by default one for each device.")] = None,
+    shard: Annotated[str, Option(help="K/N does the K-th of N shares; slurm takes it from a job array.")] = "1/1",
     precision: Annotated[str, Option(help="auto, fp32, bf16 or fp16.")] = "auto",
 ) -> None:
-    """Detect events in recordings of any length: a DESED table, frame scores, and Audacity and Raven labels."""
+    """Detect events in recordings of any length: tables, frame scores, and Audacity and Raven labels."""
     from pmam_plugin import prediction
-    from pmam_plugin.prediction import Detector
 
-    formats = ["audacity", "raven", *(["plots"] if plot else [])]
-    faults = prediction.predict(Detector.load(model, device, precision), audio, out, method=method, formats=formats)
-    print(f"Events are in {out / 'events.tsv'}")
+    devices = device.split(",") if device and "," in device else []
+    detector = prediction.Detector.load(model, "cpu" if devices else device, precision, channel)
+    wanted = _listed_classes(classes, detector.classes) if classes else None
+    detector = detector.adjusted(_thresholds(threshold or [], detector.classes), wanted)
+    faults = prediction.predict(
+        detector,
+        audio,
+        out,
+        method=method,
+        formats=["audacity", "raven", "plots"] if plot else ["audacity", "raven"],
+        scores=scores,
+        shard=shard,
+        processes=processes,
+        devices=devices,
+    )
+    print(f"Events are in {out / 'events.tsv'}, and their counts in {out / 'counts.tsv'}")
     if faults:
         raise InputError(f"{len(faults)} of the files could not be read. They are listed in {out / 'failed.tsv'}.")
+
+
+def _listed_classes(options: Sequence[str], known: Collection[str]) -> list[str]:
+    """Commas part the names, unless the whole is a class."""
+    return [name for option in options for name in ([option] if option in known else option.split(","))]
+
+
+def _thresholds(options: Sequence[str], classes: Sequence[str]) -> dict[str, float]:
+    for_all: dict[str, float] = {}
+    by_class = {}
+    for option in options:
+        name, _, number = option.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            raise InputError(f"--threshold takes a number or CLASS=NUMBER, not '{option}'.") from None
+        if name:
+            by_class[name] = value
+        else:
+            for_all = dict.fromkeys(classes, value)
+    return for_all | by_class
+
+
+def export(
+    model: Annotated[Path, Argument(help="A run, or a model's folder.")],
+    out: Annotated[Path, Argument(help="A new file, such as model.onnx.")],
+) -> None:
+    """Write a detector as one ONNX file, from waveform to frame scores, which runs without this package."""
+    from pmam_plugin.prediction import Detector
+    from pmam_plugin.prediction.onnx_export import export_onnx
+
+    difference = export_onnx(Detector.load(model, "cpu", "fp32"), out)
+    print(f"Wrote {out}. On a test signal, ONNX Runtime's scores differ from ours by at most {difference:.0e}.")
 
 
 def compare(
@@ -89,4 +143,4 @@ def postprocess(
     postprocess_folder(scores, out, Filter.checked(method, {k: v for k, v in given.items() if v is not None}))
 
 
-COMMANDS = (predict, compare, evaluate, postprocess)
+COMMANDS = (predict, export, compare, evaluate, postprocess)

@@ -1,7 +1,7 @@
 """Scores over time."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -89,6 +89,11 @@ class Scores:
     def track(self, name: str) -> Track:
         """One class's scores."""
         return Track(self.boundaries, self.values[:, self.classes.index(name)])
+
+    def only(self, classes: Collection[str]) -> "Scores":
+        """The columns of these classes, in the order that they have here."""
+        columns = [column for column, name in enumerate(self.classes) if name in classes]
+        return Scores(self.boundaries, self.values[:, columns], tuple(self.classes[column] for column in columns))
 
     def peak(self, event: Event) -> float:
         """The highest score of the event's class during it; 0 if it lies past the end."""

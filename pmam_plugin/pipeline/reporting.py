@@ -162,6 +162,8 @@ def _example(clips: Clips, position: int, pseudo: np.ndarray | None, detector: D
         stored = clips[[position]].embeddings
         (raw,) = detector.members[0].score_streams([[audio]], None if stored is None else iter(stored.numpy()))
         events["Detected"] = detector.postprocess(raw).events(detector.chosen().thresholds)
-    title = clip.recording.path.name + (f", from {clips.seconds_in_file(clip.recording, clip.start):.1f} s" if clip.start else "")
+    title = clip.recording.path.name + (
+        f", from {clips.seconds_in_file(clip.recording, clip.start):.1f} s" if clip.start else ""
+    )
     decibels = figures.overview_spectrogram([audio], len(audio))
     return embedded(figures.timeline(title, decibels, grid.sample_rate, seconds, events, pseudo))

@@ -1,7 +1,8 @@
 """One model or an ensemble, with its post-processing and thresholds."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,11 +12,12 @@ import torch
 from pmam_plugin.audio.decoding import BLOCK, as_samples, audio_header, stream_audio
 from pmam_plugin.audio.finding import name_inputs
 from pmam_plugin.config.decoding_settings import DecodeSettings
+from pmam_plugin.corpus.class_names import ClassNames
 from pmam_plugin.corpus.events import Event
 from pmam_plugin.errors import InputError, some_of, suggestion
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
 from pmam_plugin.evaluation.scores import Scores
-from pmam_plugin.files import describing, read_versioned, write_json
+from pmam_plugin.files import describing, fingerprint, read_versioned, write_json
 from pmam_plugin.hardware import choose_device, choose_precision
 from pmam_plugin.models.storage import WEIGHTS, load_model, save_model
 from pmam_plugin.prediction.many_files import Failure, detect_in_files
@@ -50,6 +52,7 @@ class Detector:
     Args:
         members: the networks. The raw scores of several are averaged, on the finest of their frame grids.
         postprocessing: each method's filters and thresholds, by its name. The first is the default.
+        channel: the only one to listen to, counted from 1. By default the channels are mixed.
 
     Example:
         detector = Detector.load("run")
@@ -59,9 +62,12 @@ class Detector:
 
     members: Sequence[Scorer]
     postprocessing: dict[str, Postprocessing] = field(default_factory=dict)
+    channel: int | None = None
 
     def __post_init__(self) -> None:
         self.members = sorted(self.members, key=lambda member: member.grid.hop / member.grid.sample_rate)
+        if self.channel is not None and self.channel < 1:
+            raise InputError(f"Channels are counted from 1, so there is no channel {self.channel}.")
         for member in self.members:
             if differing := set(member.model.classes) ^ set(self.classes):
                 raise InputError(
@@ -69,13 +75,20 @@ class Detector:
                 )
 
     @classmethod
-    def load(cls, path: str | Path, device: str | torch.device | None = None, precision: str = "auto") -> "Detector":
+    def load(
+        cls,
+        path: str | Path,
+        device: str | torch.device | None = None,
+        precision: str = "auto",
+        channel: int | None = None,
+    ) -> "Detector":
         """Read a stored detector. It needs no network connection, and runs no code from the files.
 
         Args:
             path: a run, or its `model` folder.
             device: such as "cpu" or "cuda:1". By default a GPU, if there is one.
             precision: fp32, bf16, fp16, or auto for the fastest that the device has.
+            channel: the only one to listen to, counted from 1. By default the channels are mixed.
         """
         folder = model_folder(path)
         device = choose_device(device)
@@ -88,7 +101,7 @@ class Detector:
             Scorer(load_model(member).to(device).eval(), decoding, precision)
             for member, decoding in zip(_member_folders(folder, len(decodings)), decodings, strict=True)
         ]
-        return cls(members, postprocessing)
+        return cls(members, postprocessing, channel)
 
     def save(self, folder: str | Path) -> None:
         """Write the weights as safetensors and the rest as JSON into `folder`, for `load`."""
@@ -106,7 +119,9 @@ class Detector:
         """By method and class, the filter's `method` and `parameters` and the `threshold`, as JSON can hold them."""
         return {
             method: {
-                name: {**chosen.filters[name]._asdict(), "threshold": chosen.thresholds[name]} for name in self.classes
+                name: {**chosen.filters[name]._asdict(), "threshold": chosen.thresholds[name]}
+                for name in self.classes
+                if name in chosen.filters
             }
             for method, chosen in self.postprocessing.items()
         }
@@ -124,6 +139,49 @@ class Detector:
         if method not in self.postprocessing:
             raise InputError(f"This model has no '{method}' post-processing. {suggestion(method, self.postprocessing)}")
         return self.postprocessing[method]
+
+    def adjusted(
+        self, threshold: float | Mapping[str, float] | None = None, classes: Collection[str] | None = None
+    ) -> "Detector":
+        """The same networks with other thresholds, or reporting fewer classes.
+
+        Args:
+            threshold: from 0 to 1; one for all classes, or one for each of some. The others keep their own.
+            classes: the only ones to find events of.
+
+        Example:
+            detector.adjusted({"Wren": 0.3}, classes=["Wren", "Robin"]).events("dawn.flac")
+        """
+        if classes is not None and not classes:
+            raise InputError("The list of classes is empty.")
+        wanted = set(map(self._spelling, self.classes if classes is None else classes))
+        if isinstance(threshold, Mapping):
+            changed = {self._spelling(name): value for name, value in threshold.items()}
+        else:
+            changed = {} if threshold is None else dict.fromkeys(self.classes, threshold)
+        if outside := [value for value in changed.values() if not 0 <= value <= 1]:
+            raise InputError(f"A threshold is between 0 and 1, not {outside[0]:g}.")
+        postprocessing = {}
+        for method, chosen in self.postprocessing.items():
+            filters = {name: one for name, one in chosen.filters.items() if name in wanted}
+            thresholds = {name: changed.get(name, chosen.thresholds[name]) for name in filters}
+            postprocessing[method] = Postprocessing(filters, thresholds)
+        return replace(self, postprocessing=postprocessing)
+
+    def _spelling(self, name: str) -> str:
+        if name in self.classes:
+            return name
+        if known := ClassNames(self.classes).known_as(name):
+            return known
+        raise InputError(f"This model has no class '{name}'. {suggestion(name, self.classes)}")
+
+    def network_fingerprint(self) -> str:
+        """The same for detectors that give the same raw scores, as they have the same weights and decoding."""
+        digest = hashlib.sha256()
+        for member in self.members:
+            for weights in member.model.state_dict().values():
+                digest.update(weights.cpu().reshape(-1).view(torch.uint8).numpy())
+        return fingerprint(digest.hexdigest(), [member.decode.model_dump() for member in self.members])
 
     def require_backbones(self) -> None:
         """Raise an InputError if a member cannot take audio, as it reads stored embeddings."""
@@ -167,7 +225,7 @@ class Detector:
         """By file name, the events in each of these files, and in each audio file in these folders."""
         recordings = name_inputs(map(Path, inputs))
         events: dict[str, list[Event]] = {recording.name: [] for recording in recordings}
-        for step in detect_in_files(self.engines(), recordings, self.chosen(method)):
+        for step in detect_in_files(self.engines(), recordings, self.chosen(method), self.channel):
             if isinstance(step, Failure):
                 raise step.error
             events[step.recording.name] += step.update.events
@@ -193,18 +251,22 @@ class Detector:
         medians = self.chosen("median")
         frame = self.members[0].grid.hop / self.members[0].grid.sample_rate
         context = max(median.length for median in medians.filters.values()) / 2 + 2 * frame
-        return Stream(ScoreStream(self.engines(), sample_rate), medians, max(LIVE_BLOCK, 2 * frame), context)
+        return Stream(
+            ScoreStream(self.engines(), sample_rate, channel=self.channel), medians, max(LIVE_BLOCK, 2 * frame), context
+        )
 
     def _open(self, audio: Audio, sample_rate: int | None) -> _Opened:
         engines = self.engines()
         if isinstance(audio, str | Path):
             path = Path(audio)
-            return _Opened(ScoreStream(engines, audio_header(path).sample_rate, path), stream_audio(path, None))
+            return _Opened(
+                ScoreStream(engines, audio_header(path).sample_rate, path), stream_audio(path, None, self.channel)
+            )
         if sample_rate is None:
             raise InputError("An array of audio needs its sample_rate.")
         samples = as_samples(audio)
         chunks = (samples[start : start + BLOCK] for start in range(0, len(samples), BLOCK))
-        return _Opened(ScoreStream(engines, sample_rate), chunks)
+        return _Opened(ScoreStream(engines, sample_rate, channel=self.channel), chunks)
 
 
 def _member_folders(folder: Path, count: int) -> list[Path]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pmam_plugin.audio.decoding import audio_header, stream_audio
 from pmam_plugin.audio.finding import Input
+from pmam_plugin.audio.header import Header
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Postprocessing
 from pmam_plugin.prediction.scorer import NO_AUDIO
@@ -17,6 +18,7 @@ class Progress(NamedTuple):
     """The next stretch of one file."""
 
     recording: Input
+    header: Header
     update: Update
     finished: bool
 
@@ -30,20 +32,22 @@ class Failure(NamedTuple):
 
 class _Open(NamedTuple):
     recording: Input
+    header: Header
     scores: ScoreStream
     events: Stream
 
 
 def detect_in_files(
-    engines: Sequence[Engine], recordings: Iterable[Input], chosen: Postprocessing
+    engines: Sequence[Engine], recordings: Iterable[Input], chosen: Postprocessing, channel: int | None = None
 ) -> Iterator[Progress | Failure]:
     """The files' scores and events, a stretch at a time. One file is finished before the next has any progress."""
     under_way: deque[_Open] = deque()
     for recording in recordings:
         try:
-            scores = ScoreStream(engines, audio_header(recording.path).sample_rate, recording.path)
-            under_way.append(_Open(recording, scores, Stream(scores, chosen)))
-            for chunk in stream_audio(recording.path, None):
+            header = audio_header(recording.path)
+            scores = ScoreStream(engines, header.sample_rate, recording.path)
+            under_way.append(_Open(recording, header, scores, Stream(scores, chosen)))
+            for chunk in stream_audio(recording.path, None, channel):
                 scores.feed(chunk)
                 yield from _progress(under_way)
             scores.feed(NO_AUDIO, last=True)
@@ -59,8 +63,8 @@ def detect_in_files(
 def _progress(under_way: deque[_Open]) -> Iterator[Progress]:
     while under_way and under_way[0].scores.finished:
         done = under_way.popleft()
-        yield Progress(done.recording, done.events.take(), finished=True)
+        yield Progress(done.recording, done.header, done.events.take(), finished=True)
     if under_way:
         update = under_way[0].events.take()
         if len(update.scores.values):
-            yield Progress(under_way[0].recording, update, finished=False)
+            yield Progress(under_way[0].recording, under_way[0].header, update, finished=False)

@@ -22,10 +22,10 @@ RESAMPLER_DELAY = 4000  # samples at the lower of its two rates, at most
 class _Member:
     """One network's part in a `ScoreStream`."""
 
-    def __init__(self, engine: Engine, sample_rate: int, origin: object) -> None:
+    def __init__(self, engine: Engine, sample_rate: int, origin: object, channel: int | None) -> None:
         self.engine = engine
         self.passage = engine.start()
-        self._convert = Converter(sample_rate, engine.grid.sample_rate, origin)
+        self._convert = Converter(sample_rate, engine.grid.sample_rate, origin, channel)
         self._held = self.passage.take()  # final scores that the other members have not caught up with
 
     def feed(self, chunk: np.ndarray, *, last: bool) -> None:
@@ -48,11 +48,13 @@ class ScoreStream:
     """Chunks of one recording at any sample rate in; out, the raw scores that no later audio will change.
 
     There is one engine for each network of a detector, the one with the finest frames first. Other recordings may
-    share them. `origin` names the audio in errors.
+    share them. `origin` names the audio in errors, and `channel` picks one, counted from 1.
     """
 
-    def __init__(self, engines: Sequence[Engine], sample_rate: int, origin: object = "The audio") -> None:
-        self._members = [_Member(engine, sample_rate, origin) for engine in engines]
+    def __init__(
+        self, engines: Sequence[Engine], sample_rate: int, origin: object = "The audio", channel: int | None = None
+    ) -> None:
+        self._members = [_Member(engine, sample_rate, origin, channel) for engine in engines]
         self._sample_rate = sample_rate
         self._origin = origin
         self._samples = 0

@@ -109,7 +109,7 @@ def test_the_docs_programs_run(finished_run, tmp_path, monkeypatch):
     shutil.copy(write_tone(tmp_path / "recordings/dawn.flac", 3), tmp_path)
     names = {"samples": noise(3, 48_000), "microphone": np.array_split(noise(3, 48_000), 9)}
     programs = re.findall(r"```python\n(.*?)```", (ROOT / "docs/prediction.md").read_text(), re.DOTALL)
-    for program in programs:
+    for program in programs[:2]:  # the last is for ONNX, and has a test of its own
         exec(program, names)
     assert names["boxes"].end == names["scores"].end == 3
     assert names["stream"].ongoing == []
