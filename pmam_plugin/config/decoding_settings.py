@@ -44,3 +44,5 @@ class SelectionSettings(Settings):
     margin: NonNegativeFloat = 1.0
     """Under `map_and_psds1`, a class leaves its first filter only for one that scores higher by this much divided by
     the number of its validation events."""
+    threshold: Share = 0.5
+    """The threshold of a class that validation cannot tune, as it has no events there or none is ever hit."""

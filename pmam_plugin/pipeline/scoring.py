@@ -12,7 +12,7 @@ from pmam_plugin.corpus.roles import TRAINING_SPLITS, kind_of
 from pmam_plugin.evaluation.assessment import assess
 from pmam_plugin.evaluation.challenge import stock_metrics
 from pmam_plugin.evaluation.long_form import long_form_metrics
-from pmam_plugin.evaluation.metrics import THRESHOLD, event_map, psds, score_metrics
+from pmam_plugin.evaluation.metrics import event_map, psds, score_metrics
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.score_files import write_score_folder
@@ -64,9 +64,19 @@ def _score_share(run: RunContext, scorer: Scorer, split: str) -> list[Scores]:
 
 def validation_score(run: RunContext, detector: Detector) -> float:
     """The selection score on synth_val after each class's first filter, plus mpAUC if some of MAESTRO is held out."""
+    return deferred_validation_score(run, detector)()
+
+
+def deferred_validation_score(run: RunContext, detector: Detector) -> Callable[[], float]:
+    """Run the detector now. What is returned works out `validation_score`, with no network and no other process."""
+    raw = {name: score_split(run, detector, name) for name in run.corpus.validation_splits}
+    return partial(_validation_metric, run, raw)
+
+
+def _validation_metric(run: RunContext, raw: Mapping[str, Mapping[str, Scores]]) -> float:
     total = 0.0
-    for name in run.corpus.validation_splits:
-        scores = filter_recordings(score_split(run, detector, name), _validation_filters(run))
+    for name, raw_scores in raw.items():
+        scores = filter_recordings(raw_scores, _validation_filters(run))
         reference = Reference.of_split(run.corpus.splits[name])
         if kind_of(name).is_maestro:
             total += long_form_metrics(scores, reference).get("mpauc", 0)
@@ -155,7 +165,7 @@ def _tune_and_save(
 
 def _tune(run: RunContext, method: str, raw: Mapping[str, Scores]) -> _Tuned:
     corpus, settings = run.corpus, run.config.postprocess[method]
-    thresholds = dict.fromkeys(corpus.classes, THRESHOLD)
+    thresholds = dict.fromkeys(corpus.classes, run.config.selection.threshold)
     if not raw:
         filters = untuned_filters(method, settings, corpus.classes, corpus.maestro_only)
         return _Tuned(Postprocessing(filters, thresholds), {})

@@ -222,3 +222,12 @@ def test_compare_leaves_a_runs_unjudged_stretches_out(finished_run, tmp_path, pm
     assert float(row["psds1"]) == pytest.approx(psds(scores, partly).value) != psds(scores, judged).value
     other = fake_run(tmp_path / "other", results_of(finished_run), judged, scores)
     assert "different references" in pmam("compare", run, other, "--out", tmp_path / "report.html", status=1)
+
+
+def test_without_a_test_the_table_is_of_validation_and_without_that_the_threshold_is_the_settings(data_file, tmp_path):
+    config = quick_config("pretrain.iterations=0", "finetune.full.epochs=0", "selection.threshold=0.25")
+    untested = pipeline.run(config, edited_data(data_file, tmp_path / "a.yaml", without={"test"}), tmp_path / "a")
+    assert untested["assessment"]["split"] == "synth_val"
+    assert "the figures flatter it" in untested["assessment"]["verdicts"][-1]
+    untuned = pipeline.run(config, edited_data(data_file, tmp_path / "b.yaml", without={"synth_val"}), tmp_path / "b")
+    assert {row["threshold"] for row in untuned["assessment"]["by_class"].values()} == {0.25}
