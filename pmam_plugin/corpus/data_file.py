@@ -17,7 +17,6 @@ from pmam_plugin.corpus.roles import FURTHER_TEST, SPLIT_KINDS, Labelling, kind_
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.files import replacing, write_text
 
-SPLITS = {name: (kind.prefix, kind.labelling) for name, kind in SPLIT_KINDS.items() if kind.prefix}
 DATA_FILE_NAME = "data.yaml"
 DEFAULT_CLIP_SECONDS = 10
 SHORTEST_CLIP_SECONDS = 0.05
