@@ -25,7 +25,7 @@ from pmam_plugin.prediction.scorer import NO_AUDIO, Scorer
 from pmam_plugin.prediction.streams import ScoreStream, Stream, Update, filter_recordings
 from pmam_plugin.prediction.windows import Engine
 
-DETECTOR_FORMAT = 1
+DETECTOR_FORMAT = 2  # 2 added the overlap, and medians of length 0 or with an even window
 DETECTOR_FILE = "detector.json"
 LIVE_BLOCK = 0.5  # seconds
 Audio = str | Path | np.ndarray
