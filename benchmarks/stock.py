@@ -20,7 +20,8 @@ from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.host.checkpoint import load_stock_checkpoint
 from pmam_plugin.host.patching import RECIPE
 from pmam_plugin.models.building import add_heads, build_trunk
-from pmam_plugin.pipeline.loaded_corpus import LoadedCorpus
+from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.stages import RunFolder
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.mean_teacher import MeanTeacher
 from pmam_plugin.training.processes import Cluster
@@ -56,8 +57,8 @@ def stock(conf: Path, out: Path) -> tuple[float, float, Path]:
 def ours(conf: Path, checkpoint: Path, out: Path) -> tuple[float, float]:
     config = load_config("baseline", ["runtime.gpus=0", f"finetune.full={{epochs: 1, steps_per_epoch: {STEPS}}}"])
     cluster, trunk, clock = Cluster(config.runtime), build_trunk(config.model), StepClock(1)
-    data = LoadedCorpus.convert(load_corpus(conf), trunk.backbone, cluster, None)
-    clips = data.clips(trunk.grid)
+    data = RunContext.open(config, RunFolder(out, cluster, config.seed), load_corpus(conf), trunk)
+    clips = data.clips()
     pools = [(clips.positions[split], size) for split, size in config.finetune.batch]
     fit(
         MeanTeacher(add_heads(trunk, data.corpus.classes), config.finetune, "full", clips, BatchPlan(pools, 0)),

@@ -5,6 +5,7 @@ import importlib.util
 import sys
 import types
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -17,6 +18,7 @@ from pmam_plugin.models.checkpoints import NUMPY_NUMBERS
 
 
 def adapt_libraries() -> None:
+    """Call it before the recipe imports anything."""
     if not importlib.util.find_spec("desed"):  # the recipe uses it only to download PANNs
         sys.modules["desed"] = types.ModuleType("desed")
     torchaudio.load, torchaudio.save = _load_audio, _save_audio  # torchaudio's own need torchcodec and FFmpeg
@@ -65,11 +67,27 @@ def adapt_trainer(trainer_class: Any) -> None:
     trainer_class.__init__ = with_usable_backend
     for hook in ("on_train_start", "on_test_start"):
         setattr(trainer_class, hook, _needing_no_gpu(getattr(trainer_class, hook)))
+    trainer_class.on_test_end = _keep_raw_scores
     if lightning_2:
         end_validation = trainer_class.validation_epoch_end
         del trainer_class.validation_epoch_end
         trainer_class.on_validation_epoch_end = lambda self: end_validation(self, None)
         trainer_class.lr_scheduler_step = lambda self, scheduler, metric: scheduler.step()
+
+
+def _keep_raw_scores(task: Any) -> None:
+    """The recipe writes only filtered test scores, and cSEBB needs the raw ones."""
+    import pandas as pd
+    import sed_scores_eval
+
+    from pmam_plugin.report.stock_runs import RAW_SCORES
+
+    if not task.evaluation:
+        names = pd.read_csv(task.hparams["data"]["test_tsv"], sep="\t")["filename"]
+        clips = {Path(name).stem for name in names}
+        raw = task.test_buffer_sed_scores_eval_unprocessed_teacher
+        scores = {clip: table for clip, table in raw.items() if clip in clips}
+        sed_scores_eval.io.write_sed_scores(scores, str(Path(task.exp_dir, RAW_SCORES)))
 
 
 def _needing_no_gpu(hook: Callable[[Any], None]) -> Callable[[Any], None]:

@@ -15,8 +15,14 @@ from pmam_plugin.audio.cache import cached_audio
 class ConvertedAudio(Dataset[Any]):
     """The stock datasets take every file to be at their own rate, whatever it is."""
 
-    def __init__(self, stock_class: Any, rate: int, cache: Path, *args: Any, **kwargs: Any) -> None:
-        self.stock, self.rate, self.cache = stock_class(*args, fs=rate, **kwargs), rate, cache
+    def __init__(
+        self, stock_class: Any, sample_rate: int, cache: Path, channel: int | None, *args: Any, **kwargs: Any
+    ) -> None:
+        self.stock = stock_class(*args, fs=sample_rate, **kwargs)
+        self.examples = self.stock.examples
+        self.sample_rate = sample_rate
+        self.cache = cache
+        self.channel = channel
 
     def __len__(self) -> int:
         return len(self.stock)
@@ -29,5 +35,5 @@ class ConvertedAudio(Dataset[Any]):
             return self.stock[index]
 
     def _load(self, path: str) -> tuple[torch.Tensor, int]:
-        audio = cached_audio(Path(path), self.rate, self.cache)
-        return torch.from_numpy(audio.read(0, audio.samples))[None], self.rate
+        audio = cached_audio(Path(path), self.sample_rate, self.cache, channel=self.channel)
+        return torch.from_numpy(audio.read(0, audio.samples))[None], self.sample_rate

@@ -27,7 +27,9 @@ class StockModel(nn.Module):
 
     def __init__(self, model: Pmam, decoding: DecodeSettings, precision: str = "auto") -> None:
         super().__init__()
-        self.model, self.decoding, self.precision = model, decoding, precision
+        self.model = model
+        self.decoding = decoding
+        self.precision = precision
 
     def forward(
         self, mel: Tensor, embeddings: Tensor | None = None, classes_mask: Tensor | None = None

@@ -21,6 +21,8 @@ STOCK_DIGESTS = {
 
 
 class Insertion(NamedTuple):
+    """Lines that a patch adds to a file."""
+
     patch: str
     file: str
     after_line: int
@@ -28,6 +30,7 @@ class Insertion(NamedTuple):
 
 
 def insertions() -> Iterator[Insertion]:
+    """Those of every patch."""
     for patch, name in PATCH_FILES.items():
         diff = (PATCHES / name).read_text(encoding="utf-8")
         for file, line, added in re.findall(r"^\+\+\+ b/(.+)\n@@ -(\d+),0 .*\n((?:\+.*\n)+)", diff, re.MULTILINE):
@@ -36,8 +39,8 @@ def insertions() -> Iterator[Insertion]:
 
 def patch_checkout(checkout: Path, patches: Collection[str] = tuple(PATCH_FILES), *, revert: bool = False) -> list[str]:
     """Returns the files that changed. Nothing is written unless every file is known."""
-    for unknown in set(patches) - PATCH_FILES.keys():
-        raise InputError(f"There is no patch '{unknown}'. Choose from: {', '.join(PATCH_FILES)}.")
+    if unknown := sorted(set(patches) - PATCH_FILES.keys()):
+        raise InputError(f"There is no patch '{unknown[0]}'. Choose from: {', '.join(PATCH_FILES)}.")
     contents = {file: _patched(checkout / file, file, patches, revert) for file in STOCK_DIGESTS}
     changed = [file for file, content in contents.items() if content != (checkout / file).read_bytes()]
     for file in changed:
@@ -54,7 +57,8 @@ def _patched(path: Path, file: str, patches: Collection[str], revert: bool) -> b
     stock = original.replace(b"\r\n", b"\n")
     wanted = []
     for insertion in (insertion for insertion in insertions() if insertion.file == file):
-        if not revert if insertion.patch in patches else insertion.text in stock:
+        is_wanted = not revert if insertion.patch in patches else insertion.text in stock
+        if is_wanted:
             wanted.append(insertion)
         stock = stock.replace(insertion.text, b"", 1)
     if hashlib.sha256(stock).hexdigest() != STOCK_DIGESTS[file]:

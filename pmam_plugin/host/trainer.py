@@ -1,24 +1,35 @@
-"""What the stock mean teacher needs in order to train PMAM. Its losses, EMA, ramps and scoring stay its own."""
+"""What the stock mean teacher needs in order to train PMAM. Its losses, EMA and scoring stay its own."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from torch import Tensor
 
 from pmam_plugin.config import Config
-from pmam_plugin.files import replacing
+from pmam_plugin.files import CONFIG, replacing, write_json, write_text
 from pmam_plugin.host.export import stock_detector
 from pmam_plugin.host.model import StockMel
+from pmam_plugin.pipeline.heard import HEARD, Hearing, heard_file_content
 from pmam_plugin.prediction import Scorer
 from pmam_plugin.training.mean_teacher import choose_trainable
 from pmam_plugin.training.optimiser import adamw
+from pmam_plugin.training.schedules import consistency_weight, learning_rate_factor
 
 EXPORT_FOLDER = "pmam_model"
 
 
-def pmam_trainer(stock_class: Any, config: Config) -> Any:
-    """A subclass of the recipe's `SEDTask4`."""
+def pmam_trainer(stock_class: Any, config: Config, has_our_schedule: bool, hearings: Sequence[Hearing] = ()) -> Any:
+    """A subclass of the recipe's `SEDTask4`.
+
+    Args:
+        stock_class: That class.
+        config: Gives the learning rates.
+        has_our_schedule: Whether they and the consistency weight follow `config`'s phases, or else the recipe's ramp.
+        hearings: What the trained model will have heard, if that is known.
+    """
     settings = config.finetune
 
     class PmamTask(stock_class):
@@ -30,16 +41,26 @@ def pmam_trainer(stock_class: Any, config: Config) -> Any:
                 self.opt = adamw(choose_trainable(model, settings, "full"), settings.full.weight_decay, fused=False)
                 self.scheduler["scheduler"].optimizer = self.opt
 
-        def on_train_batch_start(self, *_: Any) -> None:
-            """Set here, as Lightning resets the modes after validation and the stock scheduler the rates."""
-            head_only = self.current_epoch < min(settings.head.epochs, self.trainer.max_epochs // 2)
+        def on_train_batch_start(self, _: Any, batch_number: int) -> None:
+            """Set here, as Lightning resets the modes after validation, and the stock scheduler the learning rates."""
+            head_epochs = settings.head.epochs
+            if not has_our_schedule:
+                head_epochs = min(head_epochs, self.trainer.max_epochs // 2)
+            head_only = self.current_epoch < head_epochs
             for network in (self.sed_student, self.sed_teacher):
                 # The stock EMA skips buffers, so the teacher must gather its own statistics as the student does.
                 choose_trainable(network.train().model, settings, "head" if head_only else "full")
             self.sed_teacher.requires_grad_(False)
-            factor = float(self.scheduler["scheduler"]._get_scaling_factor())
+            if has_our_schedule:
+                phase = settings.head if head_only else settings.full
+                epoch = self.current_epoch + (batch_number + 1) / self.trainer.num_training_batches
+                epoch -= 0 if head_only else head_epochs
+                factor = learning_rate_factor(epoch, phase)
+                self.hparams["training"]["const_max"] = consistency_weight(epoch, phase)
+            else:
+                factor = 1 if head_only else float(self.scheduler["scheduler"]._get_scaling_factor())
             for group in self.opt.param_groups:
-                group["lr"] = settings.head.rate if head_only else group["peak_lr"] * factor
+                group["lr"] = (settings.head.rate if head_only else group["peak_lr"]) * factor
 
         def detect(self, mel: Tensor, model: Any, embeddings: Tensor | None = None, **masks: Tensor) -> Any:
             return model(mel, embeddings, **masks)
@@ -63,6 +84,9 @@ def pmam_trainer(stock_class: Any, config: Config) -> Any:
             with replacing(folder) as draft:
                 scorer = Scorer(self.sed_teacher.model, self.sed_teacher.decoding)
                 stock_detector(scorer, self.hparams["net"]["median_filter"]).save(draft)
+                write_text(draft / CONFIG, yaml.safe_dump(config.model_dump(mode="json")))
+                if hearings:
+                    write_json(draft / HEARD, heard_file_content(hearings))
             print(f"The teacher is saved as a pmam_plugin model in {folder}")
 
     return PmamTask

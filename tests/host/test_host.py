@@ -2,7 +2,9 @@
 
 import copy
 import hashlib
+import shutil
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,11 +12,15 @@ import pytest
 import torch
 from conftest import quick_config, tiny_model
 
+from pmam_plugin.config import load_config
+from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.errors import InputError
 from pmam_plugin.host import patching
+from pmam_plugin.host.cleaning import use_cleaned_lists, without_copies
 from pmam_plugin.host.export import stock_detector
 from pmam_plugin.host.flag import with_pmam_flag
 from pmam_plugin.host.model import StockMel, StockModel
+from pmam_plugin.host.schedule import STOCK_DEFAULTS, adapted_training, refuse_what_would_be_ignored
 from pmam_plugin.host.takeover import adopt_frame_rate
 from pmam_plugin.host.trainer import pmam_trainer
 from pmam_plugin.prediction import Scorer
@@ -118,13 +124,85 @@ def test_the_classifier_trains_alone_first_and_then_each_part_at_its_own_rate():
             self.trainer, self.current_epoch = SimpleNamespace(max_epochs=10), 0
 
     config = quick_config("finetune.full={rate: 2, classifier_rate: 4, backbone_rate: 1}")
-    task = pmam_trainer(Stock, config)(StockModel(tiny_model(), config.decode))
+    task = pmam_trainer(Stock, config, False)(StockModel(tiny_model(), config.decode))
     model = task.sed_student.model
-    task.on_train_batch_start()
+    task.on_train_batch_start(None, 0)
     assert {parameter for parameter in model.parameters() if parameter.requires_grad} == set(model.heads.parameters())
     task.current_epoch = 1
-    task.on_train_batch_start()
+    task.on_train_batch_start(None, 0)
     assert [group["lr"] for group in task.opt.param_groups] == [0.5, 0.5, 1, 2]
     assert all(parameter.requires_grad for group in task.opt.param_groups for parameter in group["params"])
     assert task.sed_teacher.model.trunk.encoder.cnn.training
     assert not any(parameter.requires_grad for parameter in task.sed_teacher.parameters())
+
+
+def test_with_our_schedule_the_learning_rates_and_consistency_weight_follow_the_phases():
+    class Stock:
+        def __init__(self, student):
+            self.sed_student, self.sed_teacher = student, copy.deepcopy(student)
+            self.scheduler, self.hparams = {"scheduler": SimpleNamespace()}, {"training": {}}
+            self.trainer, self.current_epoch = SimpleNamespace(num_training_batches=4), 1
+
+    full = "{classifier_rate: 4, warmup_epochs: 1, decay_epochs: 0, consistency: 8, ramp: linear, ramp_epochs: 2}"
+    config = quick_config(f"finetune.full={full}")
+    task = pmam_trainer(Stock, config, True)(StockModel(tiny_model(), config.decode))
+    task.on_train_batch_start(None, 1)  # half an epoch into the second phase
+    assert (task.opt.param_groups[-1]["lr"], task.hparams["training"]["const_max"]) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "expected"),
+    [
+        ({}, [], {"batch_size": [4, 2, 4, 6, 6], "n_epochs": 45, "accumulate_batches": 1, "validation_interval": 1}),
+        ({"n_epochs": 80, "batch_size": [2] * 5}, [], {"batch_size": [2] * 5, "n_epochs": 80, "epoch_decay": 100}),
+        (
+            {"n_epochs": 80},
+            ["finetune.full.epochs=7", "runtime.accumulate=2"],
+            {"batch_size": [2, 1, 2, 3, 3], "n_epochs": 22, "accumulate_batches": 2},
+        ),
+    ],
+)
+def test_the_presets_batch_and_schedule_hold_unless_the_user_sets_theirs(theirs, ours, expected):
+    config = load_config("pmam", ours)
+    refuse_what_would_be_ignored(config)
+    assert adapted_training(STOCK_DEFAULTS | {"accumulate_batches": 1} | theirs, config).items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("finetune.self_training=true", "cannot honour finetune.self_training"),
+        ("finetune.augment.mixup=0", "cannot honour finetune.augment.mixup"),
+        ("postprocess.median.fixed={}", "cannot honour postprocess.median.fixed"),
+        ("runtime.gpus=2", "one GPU at most"),
+        ("runtime.accumulate=3", "Change finetune.batch or runtime.accumulate"),
+        ("finetune.full.steps_per_epoch=9", "the same steps_per_epoch"),
+    ],
+)
+def test_a_setting_that_the_stock_trainer_would_ignore_is_refused(setting, message):
+    config = load_config("pmam", [setting])
+    with pytest.raises(InputError, match=message):
+        refuse_what_would_be_ignored(config)
+        adapted_training(STOCK_DEFAULTS | {"accumulate_batches": 1}, config)
+
+
+def test_the_stock_trainers_lists_lose_copies_of_test_clips_and_rows_with_no_audio(data_file, tmp_path):
+    corpus = shutil.copytree(data_file.parent, tmp_path / "corpus")
+    shutil.copy(corpus / "test/test_00001.wav", corpus / "strong/strong_00002.wav")
+    shutil.copy(corpus / "test/test_00002.wav", corpus / "unlabeled/unlabeled_00003.wav")
+    (corpus / "weak/weak_00004.wav").unlink()
+    (corpus / "durations.tsv").write_text("filename\tduration\n")
+
+    class UnlabeledSet(list):
+        def __init__(self, folder):
+            self.examples = sorted(Path(folder).iterdir())
+            super().__init__(self.examples)
+
+    recipe = {"UnlabeledSet": UnlabeledSet}
+    paths = dict.fromkeys(["synth_val_dur", "test_dur"], corpus / "durations.tsv")
+    paths["unlabeled_folder"] = str(corpus / "unlabeled")
+    use_cleaned_lists(recipe, {"data": paths}, without_copies(load_corpus(corpus / "data.yaml")), tmp_path)
+    for split, gone in (("strong", "strong_00002"), ("weak", "weak_00004"), ("test", "nothing")):
+        expected = [line for line in (corpus / f"{split}.tsv").read_text().splitlines() if gone not in line]
+        assert Path(paths[f"{split}_tsv"]).read_text().splitlines() == expected
+    assert [path.stem[-1] for path in recipe["UnlabeledSet"](paths["unlabeled_folder"])] == list("0124567")

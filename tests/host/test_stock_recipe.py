@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -17,13 +18,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from pmam_plugin import pipeline, recipe
 from pmam_plugin.corpus.reading import load_corpus
-from pmam_plugin.data.hdf5 import FILE_NAMES
+from pmam_plugin.corpus.roles import SPLIT_KINDS
 from pmam_plugin.evaluation.challenge import stock_metrics
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.score_files import read_score_folder
 from pmam_plugin.host.checkpoint import load_stock_checkpoint
 from pmam_plugin.host.patching import PATCHES, RECIPE, patch_checkout
 from pmam_plugin.models.backbones.beats import Beats
+from pmam_plugin.pipeline.heard import read_hearings
 from pmam_plugin.prediction import Detector
 from pmam_plugin.report.systems import load_systems
 
@@ -63,7 +65,7 @@ def conf(checkout):
     }
     config["pretrained"]["extracted_embeddings_dir"] = str(corpus)
     (corpus / "beats").mkdir()
-    for split, name in [*FILE_NAMES.items(), ("weak", "weak_val")]:
+    for split, name in [*((split, kind.embeddings_name) for split, kind in SPLIT_KINDS.items()), ("weak", "weak_val")]:
         folder = {
             "maestro": "real_maestro_train",
             "maestro_val": "real_maestro_train",
@@ -104,7 +106,8 @@ def stock_run(checkout, conf):
 
 @pytest.fixture(scope="module")
 def pmam_run(checkout, conf):
-    settings = [*QUICK, "pretrain.iterations=1", "model.frame_length=0.08", "finetune.full.rate=4e-3"]
+    settings = [*QUICK, "pretrain.iterations=1", "model.frame_length=0.08", "finetune.full={rate: 4e-3, epochs: 1}"]
+    settings += ["finetune={batch: {synth: 2}, validate_every: 2}", "runtime.accumulate=2"]
     return run_recipe(checkout, conf, checkout.parent / "pmam", "--pmam", "demo", "--pmam_set", *settings)
 
 
@@ -141,9 +144,28 @@ def test_the_export_gives_the_scores_that_the_recipe_tested(pmam_run, conf):
         np.testing.assert_allclose(scores[clip].table(theirs.classes), theirs.table(), atol=2e-3)
 
 
+def test_our_settings_reach_the_stock_trainer_and_its_model_knows_what_it_has_heard(pmam_run):
+    assert torch.load(pmam_run / "last.ckpt", weights_only=False)["global_step"] == 4
+    assert np.isfinite(logged(pmam_run)["val/obj_metric"])
+    assert {hearing.use for hearing in read_hearings(pmam_run / "pmam_model")} == {"trained", "validated", "unlabelled"}
+    assert len(read_score_folder(pmam_run / "metrics_test/teacher/raw")) > 20
+
+
+def test_the_crnn_trains_on_the_cleaned_lists(checkout, conf, tmp_path):
+    config = yaml.safe_load(conf.read_text())
+    weak = Path(config["data"]["weak_tsv"]).read_text()
+    (tmp_path / "weak.tsv").write_text(weak + "never_downloaded.wav\tDog\n")
+    config["data"]["weak_tsv"] = str(tmp_path / "weak.tsv")
+    config["training"] |= {"n_epochs": 1, "validation_interval": 1}
+    (tmp_path / "conf.yaml").write_text(yaml.safe_dump(config))
+    run = run_recipe(checkout, tmp_path / "conf.yaml", tmp_path / "crnn", "--clean_lists")
+    assert Path(yaml.safe_load((run / "hparams.yaml").read_text())["data"]["weak_tsv"]).read_text() == weak
+
+
 def test_the_recipe_writes_evaluation_scores_from_a_pmam_checkpoint(checkout, pmam_run, conf):
-    run_recipe(checkout, conf, checkout.parent / "eval", "--pmam", "--eval_from_checkpoint", pmam_run / "last.ckpt")
-    folder = next((checkout / RECIPE).glob("lightning_logs/*/metrics_test/teacher_scores/postprocessed"))
+    """Into --log_dir, and with --pmam left out."""
+    run = run_recipe(checkout, conf, checkout.parent / "eval", "--eval_from_checkpoint", pmam_run / "last.ckpt")
+    folder = run / "metrics_test/teacher_scores/postprocessed"
     assert list(read_score_folder(folder)) == [r.id for r in load_corpus(conf).splits["strong"].recordings]
 
 
@@ -221,8 +243,7 @@ with torch.no_grad():
 def test_a_stock_checkpoint_gives_the_stock_outputs(checkout, stock_run, conf, tmp_path):
     run_python(checkout, "-c", STOCK_OUTPUTS, stock_run / "last.ckpt", tmp_path / "outputs.pt")
     audio, embeddings, mask, (frames, _), (masked_frames, masked_clip) = torch.load(tmp_path / "outputs.pt")
-    teacher = load_stock_checkpoint(stock_run / "last.ckpt").members[0]
-    teacher.precision = "fp32"
+    teacher = replace(load_stock_checkpoint(stock_run / "last.ckpt").members[0], precision="fp32")
     ours = [s.values for s in teacher.score_streams(([clip.numpy()] for clip in audio), iter(embeddings.mT.numpy()))]
     np.testing.assert_allclose(np.stack(ours)[:, :156], frames.mT, atol=1e-5, rtol=0)
 
