@@ -123,7 +123,12 @@ def export_onnx(detector: Detector, path: str | Path) -> float:
     """
     path = Path(path)
     _check_exportable(detector, path)
-    exported = _with_sliding_windows(_trace(detector.members), detector.members[0])
+    try:
+        network = _trace(detector.members)
+    except RuntimeError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise PmamError(f"{path}: not written, as torch cannot translate this network to ONNX: {cause}") from error
+    exported = _with_sliding_windows(network, detector.members[0])
     for key, value in _metadata(detector).items():
         exported.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
     content = exported.SerializeToString()
@@ -153,9 +158,12 @@ def _trace(members: Sequence[Scorer]) -> "onnx.ModelProto":
     grid = members[0].grid
     example = (torch.zeros(grid.samples), torch.ones(grid.frames, dtype=torch.bool))
     with torch.no_grad(), speedups(False), _quiet():
+        traced = torch.export.export(_OneWindow(members).eval(), example)
+        for module in traced.graph_module.modules():  # each autocast block is a graph of its own
+            if isinstance(module, torch.fx.GraphModule):
+                _drop_aliases(module)
         program = torch.onnx.export(
-            _OneWindow(members).eval(),
-            example,
+            traced,
             input_names=["window_audio", "window_valid"],
             output_names=["window_scores"],
             opset_version=OPSET,
@@ -164,6 +172,14 @@ def _trace(members: Sequence[Scorer]) -> "onnx.ModelProto":
         )
     assert program is not None
     return program.model_proto
+
+
+def _drop_aliases(module: torch.fx.GraphModule) -> None:
+    """A slice that takes everything is traced as an alias, which the exporter cannot translate for a spectrum."""
+    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.alias.default):
+        node.replace_all_uses_with(node.all_input_nodes[0])
+        module.graph.erase_node(node)
+    module.recompile()
 
 
 @contextlib.contextmanager

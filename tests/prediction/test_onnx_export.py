@@ -7,11 +7,12 @@ import numpy as np
 import onnxruntime
 import pytest
 import soundfile
-from conftest import ROOT, noise, quick_crnn, tiny_model
+from conftest import ROOT, noise, quick_config, quick_crnn, tiny_model
 from detecting import busy_detector, joined_test_clips
 
 from pmam_plugin import Detector, InputError
 from pmam_plugin.config.decoding_settings import DecodeSettings
+from pmam_plugin.models.backbones import BACKBONES
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.prediction import Scorer
 from pmam_plugin.prediction.onnx_export import export_onnx
@@ -60,3 +61,9 @@ def test_members_with_different_frames_are_refused(tmp_path):
     members = [Scorer(tiny_model(seconds=seconds), precision="fp32") for seconds in (1, 2)]
     with pytest.raises(InputError, match="Export each by itself"):
         export_onnx(Detector(members), tmp_path / "model.onnx")
+
+
+def test_a_front_end_that_keeps_every_frame_of_its_spectrum_exports(tmp_path):
+    backbone = BACKBONES["ast"](layers=1, width=16, heads=2, mlp=16)
+    model = add_heads(build_trunk(quick_config("model={cnn: null, tagging_branch: false}").model, 2, backbone), "ab")
+    assert export_onnx(Detector([Scorer(model.eval(), precision="fp32")]), tmp_path / "model.onnx") < 1e-4
