@@ -81,12 +81,6 @@ def require_empty(folder: Path) -> None:
         raise InputError(f"{folder}: already holds something. Choose a new or empty folder.")
 
 
-def claim_empty(folder: Path, first: str) -> None:
-    """Create the subfolder `first`, which only one of several processes can do."""
-    require_empty(folder)
-    (folder / first).mkdir(parents=True)
-
-
 def write_text(path: Path, text: str) -> None:
     """As UTF-8, whole or not at all."""
     with replacing(path) as draft:

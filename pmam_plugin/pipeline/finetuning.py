@@ -15,14 +15,14 @@ from pmam_plugin.models.storage import load_model, load_trunk, load_weights, sav
 from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.feeding import backbone_revision, phase_inputs, training_feed
 from pmam_plugin.pipeline.locating import locate_tags, long_tagged_recordings, with_located_tags
-from pmam_plugin.pipeline.scoring import validation_inputs, validation_score
+from pmam_plugin.pipeline.scoring import deferred_validation_score, validation_inputs
 from pmam_plugin.pipeline.self_training import has_gaps, labels_from_detector, pseudo_strong_labels, self_labelled_clips
 from pmam_plugin.pipeline.stages import MODEL, TRUNK, Facts, Stage
 from pmam_plugin.pipeline.two_stage import pseudo_weak_labels, tagged_clips, tagging_score
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.mean_teacher import MeanTeacher, PhaseName
-from pmam_plugin.training.selection import KeepBest
+from pmam_plugin.training.selection import KeepBest, Score
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class _Task(NamedTuple):
 
     name: str
     clips: Clips
-    validate: Callable[[RunContext, Network], float]
+    validate: Callable[[RunContext, Network], Score]
     labels_from: str | None = None  # the stage that labelled the unlabelled clips
     tags_from: str | None = None  # the stage that found where long recordings' tags are
 
@@ -66,8 +66,8 @@ def finetune(run: RunContext, trunk: Stage) -> Stage:
     return _train(run, task, trunk)
 
 
-def _detection_score(run: RunContext, model: Network) -> float:
-    return validation_score(run, Detector([Scorer(model, run.config.decode)]))
+def _detection_score(run: RunContext, model: Network) -> Score:
+    return deferred_validation_score(run, Detector([Scorer(model, run.config.decode)]))
 
 
 def _train(run: RunContext, task: _Task, trunk: Stage) -> Stage:
@@ -112,7 +112,8 @@ def _train_phase(run: RunContext, task: _Task, previous: Stage, phase: PhaseName
         train()
         run.cluster.on_main(partial(save_model, module.teacher, folder / MODEL))
         return {"epoch": module.settings.epochs, "model": "teacher"}
-    keep_best = KeepBest(folder / BEST, settings.validate_every, partial(task.validate, run))
+    has_gpu = run.cluster.device.type == "cuda"  # which need not wait for the metric
+    keep_best = KeepBest(folder / BEST, settings.validate_every, partial(task.validate, run), in_background=has_gpu)
     train(callbacks=[keep_best])
     return run.cluster.on_main(partial(_save_best, module.teacher, keep_best, folder / MODEL))
 

@@ -25,6 +25,7 @@ def test_released_differs_from_the_paper_only_where_the_authors_config_does():
     assert differing == {
         *("model.cnn.channels", "model.cnn.pooling", "model.local_windows"),
         *("pretrain.mask.ratio", "pretrain.mask.random_share", "pretrain.mask.kept_share"),
+        *("pretrain.batch_size", "pretrain.head_rate", "finetune.classifiers_include_pooling"),
         *("pretrain.predictor_layers", "pretrain.rate", "pretrain.backbone_rate"),
         *("finetune.full.rate", "finetune.full.backbone_rate", "finetune.full.top_blocks_factor"),
     }
