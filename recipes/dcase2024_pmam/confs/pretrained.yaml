@@ -1,5 +1,5 @@
 # DESED where the baseline's download script or `pmam download ../../data/dcase/dataset` puts it.
-# The baseline's own pretrained.yaml works too, and adds MAESTRO.
+# These are DESED's ten classes, as in the PMAM paper. submission.yaml adds MAESTRO.
 data:
   strong_folder: ../../data/dcase/dataset/audio/train/strong_label_real
   strong_tsv: ../../data/dcase/dataset/metadata/train/audioset_strong.tsv
@@ -12,4 +12,5 @@ data:
   synth_val_tsv: ../../data/dcase/dataset/dcase_synth/metadata/validation/synthetic21_validation/soundscapes.tsv
   test_folder: ../../data/dcase/dataset/audio/validation/validation
   test_tsv: ../../data/dcase/dataset/metadata/validation/validation.tsv
+  eval_folder: ../../data/dcase/dataset/audio/eval24  # read only by --eval_from_checkpoint
   audio_max_len: 10
