@@ -14,7 +14,7 @@ import soundfile
 import torch
 import torchaudio
 
-from pmam_plugin.models.checkpoints import NUMPY_NUMBERS
+from pmam_plugin.models.checkpoints import NUMPY_NUMBERS, read_checkpoint
 
 
 def adapt_libraries() -> None:
@@ -24,6 +24,15 @@ def adapt_libraries() -> None:
     torchaudio.load, torchaudio.save = _load_audio, _save_audio  # torchaudio's own need torchcodec and FFmpeg
     torch.serialization.add_safe_globals(NUMPY_NUMBERS)
     _adapt_psds_eval()
+
+
+def checkpoint_settings(path: str | Path) -> dict[str, Any]:
+    """The config that a checkpoint of the recipe was trained with."""
+    allowed = torch.serialization.get_safe_globals()
+    try:
+        return read_checkpoint(path).get("hyper_parameters", {})
+    finally:  # reading withdraws the types that it allowed, and the recipe is about to load the same file
+        torch.serialization.add_safe_globals(allowed)
 
 
 def _load_audio(path: str) -> tuple[torch.Tensor, int]:

@@ -69,8 +69,8 @@ def _names_a_pmam_checkpoint(theirs: Sequence[str]) -> bool:
         parser.add_argument(f"--{use}_from_checkpoint", dest="checkpoint")
     checkpoint = parser.parse_known_args(theirs)[0].checkpoint
     if checkpoint:
-        from pmam_plugin.models.checkpoints import read_checkpoint
+        from pmam_plugin.host.compat import checkpoint_settings
 
         with suppress(InputError):  # the recipe has its own way with such a file
-            return "pmam" in read_checkpoint(checkpoint).get("hyper_parameters", {})
+            return "pmam" in checkpoint_settings(checkpoint)
     return False

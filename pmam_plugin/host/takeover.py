@@ -17,6 +17,7 @@ from pmam_plugin.corpus.contents import Corpus
 from pmam_plugin.corpus.roles import TEST_SPLITS, kind_of
 from pmam_plugin.errors import InputError
 from pmam_plugin.host.cleaning import ALL_SPLITS, read_stock_corpus, use_cleaned_lists, without_copies
+from pmam_plugin.host.compat import checkpoint_settings
 from pmam_plugin.host.datasets import ConvertedAudio
 from pmam_plugin.host.model import StockModel
 from pmam_plugin.host.schedule import (
@@ -27,7 +28,6 @@ from pmam_plugin.host.schedule import (
 )
 from pmam_plugin.host.trainer import pmam_trainer
 from pmam_plugin.models.building import add_heads
-from pmam_plugin.models.checkpoints import read_checkpoint
 from pmam_plugin.models.macs import count_macs
 from pmam_plugin.models.network import Network, Trunk
 from pmam_plugin.models.pmam import Pmam
@@ -121,7 +121,7 @@ def _pretrain(config: Config, arguments: argparse.Namespace, classes: list[str])
 
 def _from_checkpoint(checkpoint: Path, given: Config, training: Tree) -> _Start:
     """The settings and the architecture that it was trained with. The recipe loads the weights itself."""
-    saved = read_checkpoint(checkpoint)["hyper_parameters"].get("pmam")
+    saved = checkpoint_settings(checkpoint).get("pmam")
     if saved is None:
         raise InputError(f"{checkpoint}: was not trained with --pmam.")
     settings = migrated(saved["config"], checkpoint)
