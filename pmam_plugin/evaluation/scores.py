@@ -1,18 +1,13 @@
 """Scores over time."""
 
-import csv
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pmam_plugin.audio.finding import find_files
 from pmam_plugin.corpus.events import Event
-from pmam_plugin.corpus.tables import as_text, from_text
-from pmam_plugin.errors import InputError
 
 TIME_DECIMALS = 6  # sed_scores_eval's
 
@@ -129,58 +124,3 @@ def average(members: Sequence[Scores]) -> Scores:
         last = [other.track(name).values[-1] for name in first.classes]
         total += np.where(lengths > 0, areas / lengths.clip(1e-12), last)
     return Scores(first.boundaries, (total / len(members)).clip(0, 1).astype(first.values.dtype), first.classes)
-
-
-# OLD: these have moved to score_files.py
-def write_scores(path: Path, scores: Scores, *, append: bool = False) -> None:
-    """With nine digits, fp32 scores read back as the same numbers, so the files give the reported figures."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    digits = "\t%.9g" if scores.values.dtype == np.float32 else "\t%r"
-    row = "%r\t%r" + digits * len(scores.classes) + "\n"
-    cells = np.column_stack([scores.boundaries[:-1], scores.boundaries[1:], scores.values])
-    with path.open("a" if append else "w", encoding="utf-8", newline="") as file:
-        if not append:
-            csv.writer(file, delimiter="\t", lineterminator="\n").writerow(
-                ["onset", "offset", *map(as_text, scores.classes)]
-            )
-        file.write(row * len(cells) % tuple(cells.ravel().tolist()))
-
-
-def write_score_folder(folder: Path, scores: Mapping[str, Scores]) -> None:
-    for clip, clip_scores in scores.items():
-        write_scores(folder / f"{clip}.tsv", clip_scores)
-
-
-def read_scores(path: Path) -> Scores:
-    try:
-        table = pd.read_csv(path, sep="\t", encoding="utf-8-sig", dtype=float, float_precision="round_trip")
-    except ValueError as error:
-        raise InputError(f"{path}: not a tab-separated table of numbers ({error}).") from error
-    table.columns = [from_text(name.strip()) for name in table.columns]
-    classes = tuple(name for name in table.columns if name not in ("onset", "offset"))
-    if len(table.columns) != len(classes) + 2 or not classes or table.empty:
-        raise InputError(f"{path}: needs the columns onset and offset, one for each class, and at least one row.")
-    onsets, offsets = table["onset"].to_numpy(), table["offset"].to_numpy()
-    boundaries = np.append(onsets, offsets[-1]).round(TIME_DECIMALS)
-    faults = {
-        "has a cell that is empty or not finite": ~np.isfinite(table.to_numpy()).all(1),
-        "does not end where the next row starts": np.abs(offsets - boundaries[1:]) > 1e-4,
-        "does not end after it starts": np.diff(boundaries) <= 0,
-    }
-    for cause, rows in faults.items():
-        if rows.any():
-            raise InputError(f"{path}, line {rows.argmax() + 2}: {cause}.")
-    return Scores(boundaries, table[list(classes)].to_numpy(), classes)
-
-
-def read_score_folder(folder: Path) -> dict[str, Scores]:
-    """Scores by clip ID. Columns are matched by name, so their order may differ between files."""
-    paths = find_files(folder, {".tsv"})
-    if not paths:
-        raise InputError(f"{folder}: holds no score files (CLIP.tsv).")
-    scores = {path.relative_to(folder).with_suffix("").as_posix(): read_scores(path) for path in paths}
-    expected = set(next(iter(scores.values())).classes)
-    for path, clip_scores in zip(paths, scores.values(), strict=True):
-        if differing := expected ^ set(clip_scores.classes):
-            raise InputError(f"{path}: its classes differ from those of {paths[0].name} in {sorted(differing)}.")
-    return scores
