@@ -2,7 +2,9 @@
 
 import logging
 import multiprocessing
+import os
 import shutil
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -154,11 +156,8 @@ def _entries(job: _Job, detector: Detector, recordings: Sequence[Input], draft: 
     """Write each recording's own files, and then yield its entry."""
     chosen = detector.chosen(job.method)
     stamps = {recording: stamp_of(recording.path) for recording in recordings}
-    parent = multiprocessing.parent_process()
     events: list[Event] = []
     for step in detect_in_files(detector.engines(), recordings, chosen, detector.channel):
-        if parent and not parent.is_alive():
-            raise SystemExit(1)
         if isinstance(step, Failure):
             yield Entry(step.recording, stamps[step.recording], fault=str(step.error))
             continue
@@ -196,7 +195,7 @@ def _in_processes(
     devices = devices or [str(first.device)]
     threads = max(torch.get_num_threads() // len(shares), 1)
     detector.save(job.drafts / "model")
-    with ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn"), _watch_parent) as pool:
         futures = [
             pool.submit(
                 _Worker(devices[line % len(devices)], first.precision, detector.channel, threads, line).work, job, share
@@ -207,6 +206,18 @@ def _in_processes(
             return {name: fault for future in futures for name, fault in future.result().items()}
         except BrokenProcessPool as error:
             raise PmamError("A process died, perhaps for want of memory. The same command continues.") from error
+
+
+def _watch_parent() -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """A pool's workers would outlive a parent that is killed, and keep their GPUs."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
 
 
 @dataclass(frozen=True)
