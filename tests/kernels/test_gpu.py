@@ -38,10 +38,10 @@ def attention_gap(length, size, device, dtype):
 
 def test_the_attention_kernels_equal_the_plain_route_in_tritons_interpreter():
     pytest.importorskip("triton")
-    program = "from kernels.test_gpu import *\n"
+    program = "from test_gpu import *\n"
     program += "print(max(attention_gap(n, 16, 'cpu', torch.float32) for n in (9, 64, 150)))"
     gap = subprocess.check_output(
-        [sys.executable, "-c", program], cwd=ROOT / "tests", env=os.environ | {"TRITON_INTERPRET": "1"}
+        [sys.executable, "-c", program], cwd=ROOT / "tests/kernels", env=os.environ | {"TRITON_INTERPRET": "1"}
     )
     assert float(gap) < 1e-5
 
