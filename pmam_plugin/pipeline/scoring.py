@@ -62,13 +62,11 @@ def _score_share(run: RunContext, scorer: Scorer, split: str) -> list[Scores]:
     return list(scorer.score_streams(streams, embeddings))
 
 
-def validation_score(run: RunContext, detector: Detector) -> float:
-    """The selection score on synth_val after each class's first filter, plus mpAUC if some of MAESTRO is held out."""
-    return deferred_validation_score(run, detector)()
-
-
 def deferred_validation_score(run: RunContext, detector: Detector) -> Callable[[], float]:
-    """Run the detector now. What is returned works out `validation_score`, with no network and no other process."""
+    """Run the detector now, and return a function that works out its score with no network and no other process.
+
+    That is the selection score on synth_val after each class's first filter, plus mpAUC if some of MAESTRO is held out.
+    """
     raw = {name: score_split(run, detector, name) for name in run.corpus.validation_splits}
     return partial(_validation_metric, run, raw)
 
@@ -86,7 +84,7 @@ def _validation_metric(run: RunContext, raw: Mapping[str, Mapping[str, Scores]])
 
 
 def validation_inputs(run: RunContext) -> Facts:
-    """What `validation_score` depends on besides the model and the data. It is empty for the published selection."""
+    """What the validation score depends on besides the model and the data. It is empty for the published selection."""
     filters = _validation_filters(run)
     if _criterion(run).psds1_alone and all(chosen == Filter.checked("median") for chosen in filters.values()):
         return {}

@@ -37,7 +37,12 @@ def class_table(assessment: Mapping[str, Any]) -> Table:
     counts = {key: title for key, title in counts.items() if any(row[key] for row in by_class.values())}
     figures = {"ap": "AP", "precision": "precision", "recall": "recall", "threshold": "threshold"}
     return [["class", *counts.values(), *figures.values(), "verdict"]] + [
-        [name, *(str(row[key]) for key in counts), *(number(row[key], 2) for key in figures), row["verdict"]]
+        [
+            name,
+            *(str(row[key]) for key in counts),
+            *(number(row[key], 3 if key == "threshold" else 2) for key in figures),
+            row["verdict"],
+        ]
         for name, row in by_class.items()
     ]
 
