@@ -2,7 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install demo test lint
+# Everything about inputs and settings, the models' plain parts, and one stored run that goes on to its end.
+QUICK := tests/audio tests/config tests/corpus tests/data tests/evaluation tests/prototypes tests/host/test_host.py \
+	tests/models/test_models.py tests/training/test_augment.py tests/test_stored.py
+
+.PHONY: install demo quick test lint settings
 
 install: $(READY)
 
@@ -13,6 +17,14 @@ $(READY): pyproject.toml
 
 demo: $(READY)
 	$(BIN)/pmam demo exp/demo
+
+quick: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pytest -q $(QUICK)
+
+settings: $(READY)
+	$(BIN)/python -m pmam_plugin.config.settings_page > docs/settings.md
 
 test: $(READY)
 	$(BIN)/pytest

@@ -15,16 +15,17 @@ from pmam_plugin.files import replacing, require_empty
 
 log = logging.getLogger(__name__)
 
-RATE, SECONDS = 16_000, 5
+SAMPLE_RATE = 16_000
+SECONDS = 5
 CLIPS = {"strong": 60, "synth": 60, "weak": 60, "unlabeled": 400, "synth_val": 100, "test": 150}
 
 
 def _time(rng: np.random.Generator, shortest: float, longest: float) -> np.ndarray:
-    return np.arange(int(rng.uniform(shortest, longest) * RATE)) / RATE
+    return np.arange(int(rng.uniform(shortest, longest) * SAMPLE_RATE)) / SAMPLE_RATE
 
 
 def _harmonics(pitch: np.ndarray, weights: Sequence[float]) -> np.ndarray:
-    phase = 2 * np.pi * np.cumsum(pitch) / RATE
+    phase = 2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE
     return np.sum([weight * np.sin(number * phase) for number, weight in enumerate(weights, 1)], axis=0)
 
 
@@ -41,7 +42,7 @@ def _engine(rng: np.random.Generator) -> np.ndarray:
 
 
 def _hiss(rng: np.random.Generator) -> np.ndarray:
-    band = scipy.signal.butter(4, [rng.uniform(3500, 5000), 7500], "bandpass", fs=RATE, output="sos")
+    band = scipy.signal.butter(4, [rng.uniform(3500, 5000), 7500], "bandpass", fs=SAMPLE_RATE, output="sos")
     return scipy.signal.sosfilt(band, rng.standard_normal(len(_time(rng, 0.6, 2.5))))
 
 
@@ -54,12 +55,14 @@ SOUNDS = {"Beep": _beep, "Chirp": _chirp, "Engine": _engine, "Hiss": _hiss, "Sir
 
 
 def make_corpus(folder: Path, clips: Mapping[str, int] = CLIPS, seconds: float = SECONDS) -> Path:
+    """Write that many clips for each split, and return their data file."""
     with replacing(folder) as draft:
-        write_corpus(draft, {split: (count, SOUNDS) for split, count in clips.items()}, RATE, seconds)
+        write_corpus(draft, {split: (count, SOUNDS) for split, count in clips.items()}, SAMPLE_RATE, seconds)
     return folder / "data.yaml"
 
 
 def run_demo(out: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """Make the corpus in `out/corpus` if it is not there, train in `out/run`, and return the results."""
     config = load_config("demo", overrides)
     config = config.model_copy(update={"runtime": config.runtime.model_copy(update={"cache_dir": out / "cache"})})
     corpus = out / "corpus"

@@ -43,7 +43,7 @@ ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "finetune.self_training_from": None,
     "decode.overlap": 0.5,
     "postprocess.*.candidates": {},
-    "selection": {"score": "psds1", "margin": 1.0},
+    "selection": {"score": "psds1", "margin": 1.0, "threshold": 0.5},
     "runtime.speedups": True,
 }
 _NOT_SETTINGS = ("format", "pretrained", "choices")

@@ -15,6 +15,7 @@ from pmam_plugin.data.batch import Batch
 def loader(
     clips: Dataset[Batch], batches: Sequence[Sequence[int]], workers: int, device: torch.device
 ) -> DataLoader[Batch]:
+    """Loads those batches, each a list of positions, in order."""
     # Workers that are not forked import torch one after another, in every epoch.
     start = "fork" if workers and sys.platform == "linux" else None
     return DataLoader(
@@ -32,9 +33,19 @@ class BatchPlan:
     """Draws a fixed number of clips from each pool at every step, going through each pool in shuffled passes.
 
     A batch depends only on the seed, the step and the rank, so a resumed run sees the same ones.
+
+    Args:
+        pools: For each pool, its clips' positions and how many of them a step takes on each device.
+        seed: For the shuffling.
+        rank: This process's number.
+        world: The number of processes.
+
+    Example:
+        >>> BatchPlan([(range(100), 4), (range(100, 400), 12)], seed=0).steps_per_epoch()
+        25
     """
 
-    pools: Sequence[tuple[Sequence[int], int]]  # (clip positions, how many of them a step on each device)
+    pools: Sequence[tuple[Sequence[int], int]]
     seed: int
     rank: int = 0
     world: int = 1
@@ -44,6 +55,7 @@ class BatchPlan:
         return max(min(len(pool) // (size * self.world) for pool, size in self.pools), 1)
 
     def batches(self, steps: range) -> list[list[int]]:
+        """This process's positions for each of those steps."""
         batches: list[list[int]] = [[] for _ in steps]
         for number, (pool, size) in enumerate(self.pools):
             stream = self._shuffled(pool, number, steps.start * size * self.world)
@@ -55,4 +67,5 @@ class BatchPlan:
         lap, offset = divmod(skip, len(pool))
         while True:
             yield from np.random.default_rng([self.seed, number, lap]).permutation(pool)[offset:].tolist()
-            lap, offset = lap + 1, 0
+            lap += 1
+            offset = 0
