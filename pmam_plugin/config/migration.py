@@ -17,6 +17,7 @@ _PHASE = {"warmup_start": 0, "decay_strength": 1.5}
 ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "max_unlabelled_hours": None,
     "crops": False,
+    "student_continues": False,
     "model.pmam.frequency_pooling": "attention",
     "model.pmam.tagging_heads": None,
     "model.pmam.projection": "always",

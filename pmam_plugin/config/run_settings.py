@@ -77,6 +77,9 @@ class Config(Settings):
     """The rounds of prototypes and masked prediction, which need no labels."""
     finetune: FinetuneSettings = FinetuneSettings()
     """Training on the labels, with a mean teacher."""
+    student_continues: bool = False
+    """In self-training, the second model goes on from the first one's weights instead of the pretrained trunk. There
+    is no first model with `finetune.self_training_from`."""
     decode: DecodeSettings = DecodeSettings()
     """How the network's output becomes raw scores."""
     postprocess: dict[str, PostprocessorSettings] = Field(

@@ -21,7 +21,15 @@ STOCK_DEFAULTS: Tree = {
 BATCH_ORDER = ("maestro", "synth", "strong", "weak", "unlabeled")
 _STOCK_SCHEDULE = ("n_epochs", "n_epochs_warmup", "epoch_decay", "const_max")
 _OUR_SCHEDULE = tuple(f"finetune.*.{key}" for key in ("epochs", "warmup*", "decay*", "consistency", "ramp*"))
-_STOCK_DECIDES = ("finetune*", "postprocess*", "selection*", "classes", "runtime.nodes", "runtime.cpu_processes")
+_STOCK_DECIDES = (
+    "finetune*",
+    "postprocess*",
+    "selection*",
+    "classes",
+    "student_continues",
+    "runtime.nodes",
+    "runtime.cpu_processes",
+)
 _HONOURED = (
     *_OUR_SCHEDULE,
     *(f"finetune.{key}" for key in ("batch.*", "ema", "validate_every", "classifier*", "*.steps_per_epoch", "*rate")),

@@ -57,21 +57,24 @@ def finetune(run: RunContext, trunk: Stage) -> Stage:
         task = task._replace(clips=tagged_clips(clips, tags), labels_from=tags.id)
     elif settings.two_stage:
         log.info("With no unlabelled clips to tag, two-stage training has only its second stage.")
+    start = trunk
     if (settings.self_training or settings.self_training_from) and has_gaps(run.corpus):
         if settings.self_training_from:
             labels = labels_from_detector(run, Path(settings.self_training_from))
         else:
-            labels = pseudo_strong_labels(run, _train(run, task._replace(name="labeller"), trunk))
+            labeller = _train(run, task._replace(name="labeller"), trunk)
+            labels = pseudo_strong_labels(run, labeller)
+            start = labeller if run.config.student_continues else trunk
         task = task._replace(clips=self_labelled_clips(clips, labels), labels_from=labels.id)
-    return _train(run, task, trunk)
+    return _train(run, task, start)
 
 
 def _detection_score(run: RunContext, model: Network) -> Score:
     return deferred_validation_score(run, Detector([Scorer(model, run.config.decode)]))
 
 
-def _train(run: RunContext, task: _Task, trunk: Stage) -> Stage:
-    stage = trunk
+def _train(run: RunContext, task: _Task, start: Stage) -> Stage:
+    stage = start
     for phase in PHASES:
         if getattr(run.config.finetune, phase).epochs:
             stage = _phase_stage(run, task, stage, phase)
