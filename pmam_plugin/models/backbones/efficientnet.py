@@ -4,13 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
+from pmam_plugin.kernels.depthwise import DepthwiseConv
 from pmam_plugin.models.backbones.base import Backbone
 from pmam_plugin.models.backbones.hub import load_timm_weights
-from pmam_plugin.models.front_ends import FrontEnd
+from pmam_plugin.models.front_ends import Band, FrontEnd
 from pmam_plugin.models.pooling import resample_time
 
 WEIGHTS = "timm/efficientnet_b0.ra_in1k"
@@ -20,26 +22,36 @@ STRIDES = {1: 4, 2: 8, 4: 16}  # the stages that are read, and how much each has
 SILENCE = 1e-20  # the power that stands for none
 DYNAMIC_RANGE = 90 * math.log(10) / 10  # 90 dB, so that 16-bit audio sounds like its source
 FLOOR_QUANTILE = 0.25
+DENSITY_OUTSIDE_FOCUS = 1 / 3
+
+
+def band_edges(bands: int, band: Band, focus: Band) -> Tensor:
+    """`bands + 2` frequencies across `band`: even on the mel scale within `focus`, and further apart outside it."""
+    corners = np.log1p(np.clip([band.lowest, *focus, band.highest], *band) / 700)
+    room = np.diff(corners) * [DENSITY_OUTSIDE_FOCUS, 1, DENSITY_OUTSIDE_FOCUS]
+    mels = np.interp(np.linspace(0, room.sum(), bands + 2), np.append(0, room.cumsum()), corners)
+    return torch.from_numpy(700 * np.expm1(mels)).float()
 
 
 class BandMel(FrontEnd):
-    """The natural logarithm of the power in mel bands between two frequencies."""
+    """The natural logarithm of the power in mel bands. The arguments are `EfficientNet`'s."""
 
     per_db = math.log(10) / 10
 
-    def __init__(self, sample_rate: int, hop: int, window: int, bands: int, lowest: float, highest: float) -> None:
-        if not 0 <= lowest < highest <= sample_rate / 2:
+    def __init__(
+        self, sample_rate: int, hop: int, window: int, bands: int, band: Band, focus: Band | None = None
+    ) -> None:
+        if not 0 <= band.lowest < band.highest <= sample_rate / 2:
             raise InputError(
-                f"model.backbone.options: a band from {lowest:g} to {highest:g} Hz does not fit a sample rate of "
-                f"{sample_rate} Hz."
+                f"model.backbone.options: a band from {band.lowest:g} to {band.highest:g} Hz does not fit a sample "
+                f"rate of {sample_rate} Hz."
             )
-        mels = torch.linspace(math.log1p(lowest / 700), math.log1p(highest / 700), bands + 2)
-        edges = 700 * mels.expm1()
+        edges = band_edges(bands, band, focus or band)
         frequencies = torch.fft.rfftfreq(window, 1 / sample_rate)
         # No triangle is narrower than the FFT's bins, between which it would hear nothing.
         half_widths = ((edges[2:] - edges[:-2]) / 2).clamp_min(sample_rate / window)
-        filters = (1 - (frequencies[:, None] - edges[1:-1]).abs() / half_widths).clamp_min(0)
-        super().__init__(sample_rate, hop, torch.hann_window(window), filters)
+        triangles = (1 - (frequencies[:, None] - edges[1:-1]).abs() / half_widths).clamp_min(0)
+        super().__init__(sample_rate, hop, torch.hann_window(window), triangles / triangles.sum(0))
 
     def compress(self, power: Tensor) -> Tensor:
         return power.clamp_min(SILENCE).log()
@@ -81,6 +93,7 @@ class EfficientNet(Backbone):
         bands: The number of mel bands.
         lowest: Where they begin, in hertz.
         highest: Where they end.
+        focus: Two frequencies, between which the bands are three times as dense as outside.
         width: That of the output.
     """
 
@@ -95,16 +108,29 @@ class EfficientNet(Backbone):
         bands: int = 96,
         lowest: float = 0,
         highest: float = 16_000,
+        focus: Sequence[float] | None = None,
         width: int = 128,
     ) -> None:
         import timm
 
         super().__init__(
-            sample_rate=sample_rate, hop=hop, window=window, bands=bands, lowest=lowest, highest=highest, width=width
+            sample_rate=sample_rate,
+            hop=hop,
+            window=window,
+            bands=bands,
+            lowest=lowest,
+            highest=highest,
+            focus=focus,
+            width=width,
         )
         self.width = width
-        self.front_end = BandMel(sample_rate, hop, window, bands, lowest, highest)
+        self.front_end = BandMel(
+            sample_rate, hop, window, bands, Band(lowest, highest), Band(*sorted(focus)) if focus else None
+        )
         whole: Any = timm.create_model("efficientnet_b0")
+        for stage in whole.blocks:
+            for block in stage:
+                block.conv_dw = DepthwiseConv.like(block.conv_dw)
         self.net = nn.ModuleDict({"conv_stem": whole.conv_stem, "bn1": whole.bn1, "blocks": whole.blocks[:STAGES]})
         self.net.to(memory_format=torch.channels_last)
         widths = [whole.blocks[stage][-1].conv_pwl.out_channels * math.ceil(bands / s) for stage, s in STRIDES.items()]
@@ -114,6 +140,7 @@ class EfficientNet(Backbone):
         self.fine.weight.data = self.fine.weight.data[:width].repeat(STRIDES[1], 1)
         self.coarse = nn.ModuleList(nn.Linear(inputs, width) for inputs in widths[1:])
         self.dropout = nn.Dropout(0.2)
+        self.norm = nn.BatchNorm1d(width)  # what all frames share would otherwise drown their differences
 
     @classmethod
     def pretrained(cls, weights: str | None, **options: Any) -> Self:
@@ -139,4 +166,4 @@ class EfficientNet(Backbone):
         frames = self.fine(steps[0]).reshape(len(mel), -1, self.width)[:, :length]
         for projection, coarse, stride in zip(self.coarse, steps[1:], list(STRIDES.values())[1:], strict=True):
             frames = frames + resample_time(projection(coarse), coarse.shape[1] * stride)[:, :length]
-        return frames
+        return self.norm(frames.flatten(0, 1)).unflatten(0, (len(mel), length))
