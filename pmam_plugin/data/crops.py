@@ -3,8 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -22,10 +21,12 @@ DRAWS = 100_000  # positions for each pool, each of which is another crop
 AROUND_EVENTS = 0.85  # share of the crops; the others come from anywhere
 MIXED = 0.7  # share of the crops that get a second part
 PARTNERS_AROUND_EVENTS = 0.5
-LEVEL_DB = 10.0  # the second part is up to this much louder or quieter than the first
+LEVEL_DB = 8.0  # the second part is up to this much louder or quieter than the first
 EQUALISER_POINTS = 6
 WHOLE_RECORDING = 1.3  # one that is no longer than this many crops is looped from a random point instead of cropped
 INDEXED_AT_A_TIME = 64  # clips
+SILENCE = 1e-24  # the power that stands for none
+AUDIBLE = 1e-9  # of a crop's highest power
 
 
 class MelScale(NamedTuple):
@@ -35,6 +36,14 @@ class MelScale(NamedTuple):
     per_db: float  # how far the mel rises for one decibel
     centres: np.ndarray  # of its bands, in hertz
 
+    def power_of(self, audio: Tensor) -> Tensor:
+        """`audio[B,N]` to the bands' power `[B,M,bands]`."""
+        return (self.compute(audio) * (math.log(10) / 10 / self.per_db)).exp()
+
+    def mel_of(self, power: Tensor) -> Tensor:
+        """Back to the front end's scale."""
+        return power.clamp_min(SILENCE).log() * (10 * self.per_db / math.log(10))
+
 
 class Moment(NamedTuple):
     """A frame, counted from the start of the clip at `position`."""
@@ -43,7 +52,23 @@ class Moment(NamedTuple):
     frame: int
 
 
-@dataclass(frozen=True, eq=False)
+class Sound(NamedTuple):
+    """One row of a batch, and its bands' power `[1,M,bands]`, which is 0 on padding."""
+
+    row: Batch
+    power: Tensor
+
+    @property
+    def background(self) -> Tensor:
+        """The geometric mean of the power, which events raise little. Digital silence does not count."""
+        peaks = self.power.amax(2)
+        audible = self.power[peaks >= peaks.max() * AUDIBLE]
+        return audible.clamp_min(peaks.max() * AUDIBLE).clamp_min(SILENCE).log().mean().exp()
+
+
+Moments = list[list[list[Moment]]]  # by class and by recording
+
+
 class Crops(Dataset[Batch]):
     """Each position is one random crop, which follows from it and the seed alone. Batches hold `mel` and no audio.
 
@@ -52,18 +77,27 @@ class Crops(Dataset[Batch]):
     Args:
         clips: The training clips, with their labels.
         pools: By name, the positions of the clips that a pool's crops come from.
-        mel: The front end.
+        scale: The front end.
         settings: How far pitch, tempo and timbre are varied.
         seed: With a position, it decides a crop.
-        seeks_events: False draws from anywhere, and reads no label to do so.
+        seeks_events: False draws from anywhere, whatever the labels say.
     """
 
-    clips: Clips
-    pools: Mapping[str, Sequence[int]]
-    mel: MelScale
-    settings: MixtureSettings
-    seed: int
-    seeks_events: bool = True
+    def __init__(
+        self,
+        clips: Clips,
+        pools: Mapping[str, Sequence[int]],
+        scale: MelScale,
+        settings: MixtureSettings,
+        seed: int,
+        seeks_events: bool = True,
+    ) -> None:
+        self.clips = clips
+        self.pools = pools
+        self.scale = scale
+        self.settings = settings
+        self.seed = seed
+        self.events = {name: find_events(clips, pool, seed) if seeks_events else [] for name, pool in pools.items()}
 
     @property
     def positions(self) -> dict[str, range]:
@@ -76,58 +110,43 @@ class Crops(Dataset[Batch]):
     def _crop(self, position: int) -> Batch:
         rng = np.random.default_rng([self.seed, position])
         pool = list(self.pools)[position // DRAWS]
-        crop = self._part(rng, pool, AROUND_EVENTS)
-        assert crop.mel is not None
+        sound = self._part(rng, pool, AROUND_EVENTS)
         if rng.random() < MIXED:
             # A partner without frame targets would take the crop's own out of the loss.
-            partners = [name for name in self.pools if self._events[name]] or [pool]
+            partners = [name for name in self.pools if self.events[name]] or [pool]
             partner = self._part(rng, _one_of(rng, partners), PARTNERS_AROUND_EVENTS)
-            crop = mix(crop, partner, rng.triangular(-LEVEL_DB, 0, LEVEL_DB), self.mel.per_db)
-        return crop
+            sound = mix(sound, partner, rng.triangular(-LEVEL_DB, 0, LEVEL_DB))
+        # One curve for both parts, as two would often bury a faint event under its partner's noise.
+        gains_db = rng.uniform(-1, 1, EQUALISER_POINTS) * self.settings.equaliser_db
+        return sound.row._replace(mel=self.scale.mel_of(equalise(sound.power, gains_db)))
 
-    def _part(self, rng: np.random.Generator, pool: str, around_events: float) -> Batch:
-        """One row, at another tempo, pitch and timbre."""
+    def _part(self, rng: np.random.Generator, pool: str, around_events: float) -> Sound:
+        """A crop of one recording, at another tempo and pitch."""
         frames = self.clips.grid.frames
-        tempo, pitch = self.settings.speed ** rng.uniform(-1, 1, 2)
-        if self._events[pool] and rng.random() < around_events:
-            recordings = _one_of(rng, self._events[pool])
-            moment = _one_of(rng, _one_of(rng, recordings))
+        if self.events[pool] and rng.random() < around_events:
+            by_recording = _one_of(rng, self.events[pool])
+            moment = _one_of(rng, _one_of(rng, by_recording))
         else:
             moment = Moment(_one_of(rng, self.pools[pool]), int(rng.integers(frames)))
-        source, start = self._around(rng, moment, math.ceil(frames * tempo))
-        length = int(source.valid.sum())
-        mel = self.mel.compute(source.audio)
-        played = source._replace(audio=source.audio[:, :0], mel=mel).map_sequences(
-            lambda sequence: replay(sequence, source.valid.shape[1], length, start, tempo, frames)
-        )
-        assert played.mel is not None
-        # A recording that is shorter than a clip is padded, as it will be in prediction.
-        is_short = self.clips.frames_of(self.clips.clips[moment.position].recording) < frames
-        valid = torch.arange(frames)[None] < (length / tempo if is_short else frames)
-        gains_db = rng.uniform(-1, 1, EQUALISER_POINTS) * self.settings.equaliser_db
-        mel = equalise(shift_pitch(played.mel, self.mel.centres, pitch), gains_db * self.mel.per_db)
-        return _padded(_with_weak_from_frames(played)._replace(mel=mel), valid, self.mel.per_db)
+        tempo, pitch = self.settings.speed ** rng.uniform(-1, 1, 2)
 
-    def _around(self, rng: np.random.Generator, moment: Moment, frames: int) -> tuple[Batch, int]:
-        """A stretch of the recording that holds that moment, and the frame in it where a crop of `frames` starts."""
         clip = self.clips.clips[moment.position]
-        total = self.clips.frames_of(clip.recording)
-        start = clip.start + moment.frame - round(rng.uniform(0.1, 0.9) * frames)
-        if total <= WHOLE_RECORDING * frames:
-            whole = self.clips.stretch(moment.position, -clip.start, max(total, self.clips.grid.frames))
-            return whole, start
-        start = min(max(start, 0), total - frames)
-        return self.clips.stretch(moment.position, start - clip.start, frames), 0
+        recorded = self.clips.frames_of(clip.recording)
+        wanted = math.ceil(frames * tempo)
+        start = clip.start + moment.frame - round(rng.uniform(0.1, 0.9) * wanted)
+        if recorded > WHOLE_RECORDING * wanted:
+            start = min(max(start, 0), recorded - wanted)
+            source = self.clips.stretch(moment.position, start - clip.start, wanted)
+            sound = replay(Sound(source, self.scale.power_of(source.audio)), 0, tempo, frames)
+        else:
+            source = self.clips.stretch(moment.position, -clip.start, max(recorded, frames))
+            sound = replay(Sound(source, self.scale.power_of(source.audio)), start, tempo, frames)
+        if recorded < frames:  # it will be padded in prediction too
+            sound = cut_off(sound, math.ceil(recorded / tempo))
+        return Sound(_with_own_weak_labels(sound.row), shift_pitch(sound.power, self.scale.centres, pitch))
 
-    @cached_property
-    def _events(self) -> dict[str, list[list[list[Moment]]]]:
-        """By pool, class and recording: a frame of that class in each clip that has one."""
-        if not self.seeks_events:
-            return {name: [] for name in self.pools}
-        return {name: find_events(self.clips, positions, self.seed) for name, positions in self.pools.items()}
 
-
-def find_events(clips: Clips, positions: Sequence[int], seed: int) -> list[list[list[Moment]]]:
+def find_events(clips: Clips, positions: Sequence[int], seed: int) -> Moments:
     """For each class and each recording that holds it, one of its frames in each of those clips."""
     labels = replace(clips, reads_audio=False)
     rng = np.random.default_rng(seed)
@@ -142,48 +161,63 @@ def find_events(clips: Clips, positions: Sequence[int], seed: int) -> list[list[
     return [list(by_recording.values()) for by_recording in found.values()]
 
 
-def replay(sequence: Tensor, total: int, length: int, start: int, tempo: float, frames: int) -> Tensor:
-    """`frames` frames of `sequence[1,k*total,D]`, whose first `length` frames are looped from `start` at that tempo."""
-    steps_a_frame = sequence.shape[1] // total
-    played = (np.arange(frames * steps_a_frame) + 0.5) * tempo
-    return sequence[:, (start * steps_a_frame + played.astype(int)) % (length * steps_a_frame)]
+def replay(sound: Sound, start: int, tempo: float, frames: int) -> Sound:
+    """`frames` frames of the sound and its labels, looped from frame `start` at that tempo, with no padding."""
+    row = sound.row
+    length = int(row.valid.sum())
+
+    def played(sequence: Tensor) -> Tensor:
+        steps_a_frame = sequence.shape[1] // row.valid.shape[1]
+        elapsed = ((np.arange(frames * steps_a_frame) + 0.5) * tempo).astype(int)
+        return sequence[:, (start * steps_a_frame + elapsed) % (length * steps_a_frame)]
+
+    replayed = row.map_sequences(played)._replace(audio=row.audio[:, :0], valid=played(row.valid))
+    return Sound(replayed, played(sound.power))
 
 
-def shift_pitch(mel: Tensor, centres: np.ndarray, factor: float) -> Tensor:
-    """`mel[...,bands]` with every frequency multiplied by `factor`."""
+def cut_off(sound: Sound, frames: int) -> Sound:
+    """With padding after that many frames."""
+    row = sound.row
+    valid = row.valid & (torch.arange(row.valid.shape[1]) < frames)
+    kept = valid[..., None]
+    pseudo = None if row.pseudo is None else row.pseudo * kept
+    power = sound.power * kept.repeat_interleave(sound.power.shape[1] // valid.shape[1], 1)
+    return Sound(row._replace(valid=valid, strong=row.strong * kept, pseudo=pseudo), power)
+
+
+def shift_pitch(power: Tensor, centres: np.ndarray, factor: float) -> Tensor:
+    """`power[...,bands]` with every frequency multiplied by `factor`."""
     bands = np.arange(len(centres))
     sources = np.interp(centres / factor, centres, bands)
     weights = (1 - np.abs(bands[:, None] - sources)).clip(0)
-    return mel @ torch.from_numpy(weights).to(mel.dtype)
+    return power @ torch.from_numpy(weights).to(power.dtype)
 
 
-def equalise(mel: Tensor, gains: np.ndarray) -> Tensor:
-    """Add a smooth curve through `gains`, which are spread evenly over the bands of `mel[...,bands]`."""
-    curve = np.interp(np.linspace(0, 1, mel.shape[-1]), np.linspace(0, 1, len(gains)), gains)
-    return mel + torch.from_numpy(curve).to(mel.dtype)
+def equalise(power: Tensor, gains_db: np.ndarray) -> Tensor:
+    """Apply a curve through `gains_db`, which are spread evenly over the bands of `power[...,bands]`."""
+    curve_db = np.interp(np.linspace(0, 1, power.shape[-1]), np.linspace(0, 1, len(gains_db)), gains_db)
+    return power * torch.from_numpy(10 ** (curve_db / 10)).to(power.dtype)
 
 
-def mix(first: Batch, second: Batch, level_db: float, per_db: float) -> Batch:
-    """The sum of two rows' powers, `second` at `level_db` above `first`, with the union of their labels."""
-    assert first.mel is not None and second.mel is not None
-    per_neper = per_db * 10 / math.log(10)
-    gain = _level(first) - _level(second) + level_db * per_db
-    mel = torch.logaddexp(first.mel / per_neper, (second.mel + gain) / per_neper) * per_neper
-    strong = first.strong.maximum(second.strong)
-    judged = _combined(torch.minimum, first.judged, second.judged)
-    return first._replace(
-        mel=mel,
-        valid=first.valid | second.valid,
+def mix(first: Sound, second: Sound, level_db: float) -> Sound:
+    """Their sum, with `second`'s background `level_db` above `first`'s, and with the union of their labels."""
+    gain = first.background / second.background * 10 ** (level_db / 10)
+    ours, theirs = first.row, second.row
+    strong = ours.strong.maximum(theirs.strong)
+    judged = _combined(torch.minimum, ours.judged, theirs.judged)
+    row = ours._replace(
+        valid=ours.valid | theirs.valid,
         strong=strong,
-        weak=first.weak.maximum(second.weak),
-        class_mask=first.class_mask & second.class_mask,
-        has_strong=first.has_strong & second.has_strong,
-        has_weak=first.has_weak & second.has_weak,
-        pseudo=_combined(torch.maximum, first.pseudo, second.pseudo),
+        weak=ours.weak.maximum(theirs.weak),
+        class_mask=ours.class_mask & theirs.class_mask,
+        has_strong=ours.has_strong & theirs.has_strong,
+        has_weak=ours.has_weak & theirs.has_weak,
+        pseudo=_combined(torch.maximum, ours.pseudo, theirs.pseudo),
         judged=None if judged is None else judged.maximum(strong > 0),
-        self_labelled=_combined(torch.logical_or, first.self_labelled, second.self_labelled),
-        tagged_elsewhere=_combined(torch.maximum, first.tagged_elsewhere, second.tagged_elsewhere),
+        self_labelled=_combined(torch.logical_or, ours.self_labelled, theirs.self_labelled),
+        tagged_elsewhere=_combined(torch.maximum, ours.tagged_elsewhere, theirs.tagged_elsewhere),
     )
+    return Sound(row, first.power + gain * second.power)
 
 
 def _one_of(rng: np.random.Generator, items: Sequence[Item]) -> Item:
@@ -196,31 +230,9 @@ def _combined(
     return None if first is None or second is None else combine(first, second)
 
 
-def _valid_steps(valid: Tensor, mel: Tensor) -> Tensor:
-    return valid.repeat_interleave(mel.shape[1] // valid.shape[1], 1)
-
-
-def _level(row: Batch) -> Tensor:
-    """The mean of the log power, which is near that of the background."""
-    assert row.mel is not None
-    sounding = row.mel[_valid_steps(row.valid, row.mel)]
-    return sounding.mean()
-
-
-def _with_weak_from_frames(row: Batch) -> Batch:
+def _with_own_weak_labels(row: Batch) -> Batch:
     """A crop of a strongly labelled recording has the classes that are in it. Tags stay the recording's."""
     weak = row.strong.amax(1).where(row.has_strong[:, None], row.weak)
+    # Stretches of some lengths lack this field, and all rows of a batch need the same fields.
     elsewhere = torch.zeros_like(weak) if row.tagged_elsewhere is None else row.tagged_elsewhere
     return row._replace(weak=weak, tagged_elsewhere=elsewhere)
-
-
-def _padded(row: Batch, valid: Tensor, per_db: float) -> Batch:
-    """With silence and no targets where it is not `valid`."""
-    assert row.mel is not None
-    mel = row.mel.where(_valid_steps(valid, row.mel)[..., None], row.mel.max() - 200 * per_db)
-    return row._replace(
-        mel=mel,
-        valid=valid,
-        strong=row.strong * valid[..., None],
-        pseudo=None if row.pseudo is None else row.pseudo * valid[..., None],
-    )
