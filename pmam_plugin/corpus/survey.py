@@ -8,8 +8,8 @@ import numpy as np
 import scipy.signal
 
 from pmam_plugin.audio.decoding import read_stretch
-from pmam_plugin.corpus.labels import Event
-from pmam_plugin.corpus.reading import Corpus, Recording
+from pmam_plugin.corpus.contents import Corpus, Recording
+from pmam_plugin.corpus.events import Event
 
 BAND_EDGES = 4 * 2 ** (np.arange(100) / 6)  # sixths of an octave, from 4 Hz to beyond any recorder
 BAND_CENTRES = np.sqrt(BAND_EDGES[:-1] * BAND_EDGES[1:])

@@ -11,7 +11,7 @@ import numpy as np
 from pmam_plugin.config import Config
 from pmam_plugin.config.loading import with_defaults
 from pmam_plugin.config.model import PmamSettings
-from pmam_plugin.corpus.reading import Corpus, Recording
+from pmam_plugin.corpus.contents import Corpus, Recording
 from pmam_plugin.corpus.survey import (
     Occurrence,
     Spectrum,
@@ -96,8 +96,8 @@ def describe_choices(choices: Sequence[Choice]) -> str:
     """One line for each, as the setting would be given by hand."""
     lines = ["Chosen from the data:"]
     for setting, value, reason in choices:
-        shown = f"{setting}={value:g}" if isinstance(value, int | float) else setting
-        lines.append(f"  {shown}: {reason}")
+        is_brief = isinstance(value, int | float | list)
+        lines.append(f"  {setting}={value}: {reason}" if is_brief else f"  {setting}: {reason}")
     return "\n".join(lines)
 
 
@@ -147,7 +147,7 @@ def _network(config: Config, corpus: Corpus, survey: Survey) -> list[Choice]:
     enough = next((rate for rate in SAMPLE_RATES if rate >= 2 * highest.value), SAMPLE_RATES[-1])
     sample_rate = _unless_given(config, Choice(f"{OPTIONS}.sample_rate", enough, "the lowest that holds the band"))
     if highest.value > sample_rate.value / 2 and not config.is_given_by_hand(highest.setting):
-        highest = Choice(highest.setting, sample_rate.value / 2, "all that the sample rate holds")
+        highest = Choice(highest.setting, sample_rate.value // 2, "all that the sample rate holds")
 
     shortest = duration_quantile(survey.events, 0.1) if survey.events else math.inf
     frame = _unless_given(config, _frame_length(shortest, sample_rate.value))
@@ -156,11 +156,11 @@ def _network(config: Config, corpus: Corpus, survey: Survey) -> list[Choice]:
     clip = Choice(CLIP_LENGTH, corpus.clip_seconds, "given in the data file")
     if not corpus.clip_seconds_given:
         clip = _clip_length(survey, frame.value)
-    return [lowest, highest, sample_rate, frame, hop, window, clip]
+    return [lowest, highest, _unless_given(config, _focus(survey)), sample_rate, frame, hop, window, clip]
 
 
 def _band(survey: Survey) -> list[Choice]:
-    recorded = max(recording.sample_rate for recording in survey.recordings) / 2
+    recorded = max(recording.sample_rate for recording in survey.recordings) // 2
     spectra = {name: spectrum for name, spectrum in survey.spectra.items() if spectrum}
     unknown = [name for name in survey.spectra if name not in spectra]
     if unknown or not spectra:
@@ -179,9 +179,20 @@ def _band(survey: Survey) -> list[Choice]:
     ]
 
 
+def _focus(survey: Survey) -> Choice:
+    """One class far from the others, or one that wind has made look so, should not cost them their resolution."""
+    spectra = [spectrum for spectrum in survey.spectra.values() if spectrum]
+    if len(spectra) <= len(survey.spectra) / 2:
+        return Choice(f"{OPTIONS}.focus", None, "none, as the labels do not show where most classes are")
+    lowest = np.quantile([spectrum.lowest for spectrum in spectra], 0.25, method="lower") / HEADROOM
+    highest = np.quantile([spectrum.highest for spectrum in spectra], 0.75, method="higher") * HEADROOM
+    half_octaves = [round(2 ** (round(2 * math.log2(frequency)) / 2)) for frequency in (lowest, highest)]
+    return Choice(f"{OPTIONS}.focus", half_octaves, "most classes lie there, so the bands are denser there")
+
+
 def _rounded_up(frequency: float) -> float:
     """To the top of a sample rate's band."""
-    return next((rate / 2 for rate in SAMPLE_RATES if rate / 2 >= frequency), frequency)
+    return next((rate // 2 for rate in SAMPLE_RATES if rate / 2 >= frequency), math.ceil(frequency))
 
 
 def _frame_length(shortest: float, sample_rate: int) -> Choice:
@@ -214,12 +225,12 @@ def _clip_length(survey: Survey, frame: float) -> Choice:
 
 
 def _speed(survey: Survey) -> Choice:
-    """Pitch may change less than it does between events of one class, so classes that it tells apart stay apart."""
+    """Pitch may change half as much as between events of one class, so classes that it tells apart stay apart."""
     spreads = [spectrum.spread for spectrum in survey.spectra.values() if spectrum]
     if not spreads:
         return Choice("mixtures.speed", SLOWEST_CHANGE, "the labels do not show how pitch varies")
     spread = float(np.median(spreads))
-    speed = round(float(np.clip(spread ** (2 / 3), SLOWEST_CHANGE, FASTEST_CHANGE)), 2)
+    speed = round(float(np.clip(1 + (spread - 1) / 2, SLOWEST_CHANGE, FASTEST_CHANGE)), 2)
     return Choice("mixtures.speed", speed, f"within a class, pitch varies by about {spread - 1:.0%}")
 
 

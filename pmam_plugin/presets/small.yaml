@@ -1,23 +1,50 @@
-# Our best system for a laptop's CPU. docs/methods.md says how it differs from the paper's.
-extends: pmam_small
+# For your own recordings and a laptop's CPU. The band, the lengths of frames and clips, the change of pitch and the
+# post-processing come from the data. docs/methods.md says how it differs from the paper's system.
 model:
-  backbone: {name: whisper_resnet}
+  backbone: {name: efficientnet}
   tagging_branch: false
-mixtures:
-  per_clip: {strong: 3, synth: 3, weak: 2, unlabeled: 1}
+  cnn: null
+  width: 128
+  context: {blocks: 2, heads: 4, mlp_ratio: 2, convolution_frames: 9}
+crops: true
+student_continues: true
+mixtures: {equaliser_db: 8}
+max_unlabelled_hours: 5
 pretrain:
   iterations: 1
-  epochs: 2
-  decay_epochs: 1.5
-  rate: 3.0e-3
+  epochs: 1
+  steps_per_epoch: 150
+  warmup_epochs: 0.1
+  decay_epochs: 0.9
+  decay: cosine
+  rate: 2.0e-3
+  backbone_rate: 1.0e-3
+  weight_decay: 0.05
+  batch_size: 12
+  lora: null
+  prototypes: {count: 50, sample_frames: 20000, pca: 24, max_iterations: 20}
+  mask: {ratio: 0.5, block: 0.08}
+  augment: &none {shift: 0, mixup: 0, filter_db: 0, warp: 0}  # the crops are augmented already
 finetune:
   self_training: true
-  batch: {strong: 2, synth: 4, weak: 1, unlabeled: 5}
+  batch: {strong: 4, synth: 4, weak: 1, unlabeled: 6, maestro: 2}
   head: {epochs: 0}
-  full: {epochs: 16, warmup_epochs: 1, decay_epochs: 15, decay: cosine, rate: 2.0e-3, weight_decay: 0.01, consistency: 0}
+  full:
+    epochs: 4
+    steps_per_epoch: 250
+    warmup_epochs: 0.25
+    decay_epochs: 3.75
+    decay: cosine
+    rate: 2.0e-3
+    classifier_rate: 2.0e-3
+    backbone_rate: 2.0e-3
+    weight_decay: 0.05
+    consistency: 0
+  classifier_bias: -4
   ema: 0.98
-  weak_weight: 0.25
+  weak_weight: 0.1
   weak_from_strong: false
-  validate_every: 8
-postprocess:
-  sebb: {grid: {step_filter_length: [0.48, 0.32, 0.72], merge_rel: [2, 1.5, 1.75, 2.4]}}
+  augment: *none
+  validate_every: 4
+decode: {temperature: 2, overlap: 0.25}
+selection: {score: map_and_psds1, threshold: 0.25}
