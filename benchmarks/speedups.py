@@ -30,6 +30,7 @@ class Case(NamedTuple):
     stage: str
     clips: int
     speedups: tuple[Speedup, ...]
+    clip_seconds: float = 10
 
 
 CASES = {
@@ -37,13 +38,14 @@ CASES = {
     "pmam_finetuning": Case("pmam", "fine-tuning", 1, ("attention",)),
     "baseline": Case("baseline", "fine-tuning", 2, ("gru", "dropout")),
     "ffd_crnn": Case("ffd_crnn", "fine-tuning", 6, ("band_filter",)),
+    "small": Case("small", "fine-tuning", 8, ("depthwise",), clip_seconds=1.6),
 }
 
 
 def make_phase(case: Case) -> tuple[Phase, Batch]:
     """The preset's network with random weights, and a batch of noise."""
     config = load_config(case.preset)
-    trunk = build_trunk(config.model, backbone=BACKBONES[config.model.backbone.name]())
+    trunk = build_trunk(config.model, case.clip_seconds, BACKBONES[config.model.backbone.name]())
     shape = (case.clips, trunk.grid.frames)
     batch = Batch(
         audio=torch.randn(case.clips, trunk.grid.samples),
