@@ -36,7 +36,9 @@ FRAME_LENGTHS = tuple(0.01 * 2**power for power in range(-3, 5))
 USUAL_FRAME = 0.02  # seconds; longer frames would blur the texture that tells long sounds apart
 FEWEST_FRAMES, MOST_FRAMES, FRAME_STEP = 128, 256, 32  # in a clip
 HEADROOM = 1.3  # above and below the centre of a class, however narrow its band
-SLOWEST_CHANGE, FASTEST_CHANGE = 1.02, 1.3
+LEAST_CHANGE, MOST_CHANGE = 1.02, 1.4  # of pitch and tempo, as a ratio
+EQUALISER_DB = (7, 14)  # at those two
+MEASURING_ERROR = 1.06  # of an event's pitch: half a band of the survey
 
 
 class Choice(NamedTuple):
@@ -83,7 +85,7 @@ def derive_settings(config: Config, corpus: Corpus) -> Derived:
         frame = trunk.grid.hop / trunk.grid.sample_rate
         corpus = corpus if corpus.clip_seconds_given else replace(corpus, clip_seconds=trunk.clip_seconds)
     if config.crops or config.mixtures.per_clip:
-        choices.append(_unless_given(config, _speed(survey)))
+        choices += _variation(config, survey)
     if config.crops:
         choices += _batch_sizes(config, round(corpus.clip_seconds / frame))
     if not published:
@@ -224,14 +226,19 @@ def _clip_length(survey: Survey, frame: float) -> Choice:
     return Choice(CLIP_LENGTH, round(frames * frame, 6), reason)
 
 
-def _speed(survey: Survey) -> Choice:
-    """Pitch may change half as much as between events of one class, so classes that it tells apart stay apart."""
+def _variation(config: Config, survey: Survey) -> list[Choice]:
+    """Sounds may vary as much as the events of one class do, so classes that pitch tells apart stay apart."""
     spreads = [spectrum.spread for spectrum in survey.spectra.values() if spectrum]
-    if not spreads:
-        return Choice("mixtures.speed", SLOWEST_CHANGE, "the labels do not show how pitch varies")
-    spread = float(np.median(spreads))
-    speed = round(float(np.clip(1 + (spread - 1) / 2, SLOWEST_CHANGE, FASTEST_CHANGE)), 2)
-    return Choice("mixtures.speed", speed, f"within a class, pitch varies by about {spread - 1:.0%}")
+    change, reason = LEAST_CHANGE, "the labels do not show how pitch varies"
+    if spreads:
+        spread = float(np.median(spreads))
+        change = round(float(np.clip(spread / MEASURING_ERROR, LEAST_CHANGE, MOST_CHANGE)), 2)
+        reason = f"within a class, pitch varies by about {spread - 1:.0%}"
+    decibels = round(float(np.interp(change, [LEAST_CHANGE, MOST_CHANGE], EQUALISER_DB)))
+    return [
+        _unless_given(config, Choice("mixtures.speed", change, reason)),
+        _unless_given(config, Choice("mixtures.equaliser_db", decibels, "timbre varies the more, the more pitch does")),
+    ]
 
 
 def _batch_sizes(config: Config, frames: int) -> list[Choice]:

@@ -8,7 +8,6 @@ model:
   context: {blocks: 2, heads: 4, mlp_ratio: 2, convolution_frames: 9}
 crops: true
 student_continues: true
-mixtures: {equaliser_db: 8}
 max_unlabelled_hours: 5
 pretrain:
   iterations: 1
