@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import torch
 from conftest import clips_of, relisted, write_tone
 
@@ -72,3 +74,8 @@ def test_a_tag_is_doubted_only_where_a_row_is_part_of_its_recording(data_file):
     shares = clips[clips.positions["weak"]].weak.mean(0)
     torch.testing.assert_close(clips.stretch(weak, 0, 25).tagged_elsewhere[0], shares / 2)
     assert not clips.stretch(clips.positions["strong"][0], 0, 25).tagged_elsewhere.any()
+
+
+def test_offsets_can_be_rounded_up_to_the_frame_that_they_end_in(tmp_path):
+    clips = clips_of(strong_corpus(tmp_path, "a.wav\t0.4\t0.81\tDog\n"))
+    assert [int(replace(clips, round_offsets_up=up)[[0]].strong.sum()) for up in (False, True)] == [10, 11]

@@ -5,6 +5,7 @@ from safetensors.torch import load_file
 
 from pmam_plugin import Detector, pipeline
 from pmam_plugin.errors import TrainingError
+from pmam_plugin.pipeline.stages import read_record
 
 
 def test_mat_sed_runs_with_no_prototypes(data_file, tmp_path):
@@ -73,3 +74,26 @@ def test_silence_collapses_the_prototypes(tmp_path):
     (tmp_path / "data.yaml").write_text("data: {unlabeled_folder: audio, audio_max_len: 2}")
     with pytest.raises(TrainingError, match="collapsed"):
         pipeline.run(quick_config("model.feature_norm=position"), tmp_path / "data.yaml", tmp_path / "run")
+
+
+def test_a_later_round_can_start_afresh_on_the_earlier_rounds_prototypes(data_file, tmp_path):
+    config = quick_config("pretrain={epochs: 1, decay_epochs: 0, later_rounds: afresh}")
+    stages = pipeline.run(config, data_file, tmp_path, pretrain_only=True)["stages"]
+    initial, first, second = (
+        load_file(tmp_path / "stages" / stage / "trunk/model.safetensors")["context.norm.weight"]
+        for stage in stages[::2]
+    )
+    two_steps = 2 * config.pretrain.rate * 1.05  # Adam moves a weight by about its learning rate at most
+    assert 0 < (second - initial).abs().max() < two_steps
+    assert not torch.equal(first, second)
+    assert (
+        read_record(tmp_path / "stages" / stages[3] / "stage.json")["inputs"].items()
+        >= {"trunk": stages[2], "layer": "pooled"}.items()
+    )
+
+
+def test_taking_another_runs_trunk_without_fine_tuning_embeds_nothing(data_file, tmp_path):
+    settings = ["model.embed_once=true", "pretrain.iterations=0"]
+    pipeline.run(quick_config(*settings), data_file, tmp_path / "first", pretrain_only=True)
+    config = quick_config(f"start_from={tmp_path / 'first'}")
+    assert list(pipeline.run(config, data_file, tmp_path / "second", pretrain_only=True)["timings"]) == ["initial"]
