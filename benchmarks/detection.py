@@ -1,0 +1,71 @@
+"""How many times real time a detector runs, from files to events: by the command, the Python API and a live stream."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import soundfile
+import torch
+
+from pmam_plugin import Detector
+from pmam_plugin.audio.decoding import audio_header
+from pmam_plugin.audio.finding import find_audio
+from pmam_plugin.corpus.text_table import text_table
+from pmam_plugin.kernels.allocator import reuse_freed_memory
+
+CHUNK = 0.1  # seconds that a microphone hands over at a time
+
+
+def by_command(arguments: argparse.Namespace) -> None:
+    """With starting Python, loading the model and writing every output."""
+    with tempfile.TemporaryDirectory() as out:
+        command = ["predict", arguments.model, arguments.audio, "--out", out, "--precision", arguments.precision]
+        subprocess.run(
+            [sys.executable, "-m", "pmam_plugin", *command, "--device", "cpu"], check=True, capture_output=True
+        )
+
+
+def live(detector: Detector, files: list[Path]) -> None:
+    """One stream for each file."""
+    for path in files:
+        with soundfile.SoundFile(path) as file:
+            stream = detector.stream(file.samplerate)
+            for chunk in file.blocks(round(CHUNK * file.samplerate), dtype="float32"):
+                stream.push(chunk)
+            stream.finish()
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    """By the wall clock."""
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    """Print a row for each interface. OMP_NUM_THREADS=1 holds all three to one core."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("audio", type=Path, help="a folder of WAV or FLAC files")
+    parser.add_argument("--precision", default="auto")
+    arguments = parser.parse_args()
+    reuse_freed_memory()  # as the command does
+    files = find_audio(arguments.audio)
+    duration = sum(audio_header(path).duration for path in files)
+    detector = Detector.load(arguments.model, "cpu", arguments.precision)
+    interfaces = {
+        "pmam predict": lambda: by_command(arguments),
+        "Detector.predict": lambda: detector.predict(arguments.audio),
+        "Detector.stream": lambda: live(detector, files),
+    }
+    print(f"{len(files)} files, {duration / 3600:.2f} hours, {torch.get_num_threads()} threads")
+    rows = [[name, f"{duration / seconds_of(work):.0f}"] for name, work in interfaces.items()]
+    print(text_table([["Interface", "Times real time"], *rows]))
+
+
+if __name__ == "__main__":
+    main()
