@@ -37,14 +37,24 @@ class Spectrum(NamedTuple):
     spread: float  # the ratio by which an event's own centre typically differs from the class's
 
 
-def training_events(corpus: Corpus) -> dict[str, list[Occurrence]]:
-    """The timed events of the training splits, by class."""
-    found = defaultdict(list)
-    for split in corpus.with_role("training"):
-        for recording in corpus.splits[split].recordings:
-            for event in recording.events or ():
-                found[event.label].append(Occurrence(recording, event))
-    return dict(found)
+class Survey(NamedTuple):
+    """What the training splits hold."""
+
+    recordings: list[Recording]  # the labelled ones, or all if none is
+    events: dict[str, list[Occurrence]]  # by class
+    spectra: dict[str, Spectrum | None]  # by class; None where the labels do not show it
+
+
+def survey_of(corpus: Corpus) -> Survey:
+    """It reads the training splits alone, and a few seconds of audio for each class."""
+    recordings = [r for split in corpus.with_role("training") for r in corpus.splits[split].recordings]
+    events = defaultdict(list)
+    for recording in recordings:
+        for event in recording.events or ():
+            events[event.label].append(Occurrence(recording, event))
+    spectra = {name: class_spectrum(events[name], corpus.channel) for name in corpus.classes if name in events}
+    labelled = [recording for recording in recordings if recording.events or recording.tags]
+    return Survey(labelled or recordings, dict(events), dict.fromkeys(corpus.classes) | spectra)
 
 
 def durations_of(occurrences: Sequence[Occurrence]) -> np.ndarray:

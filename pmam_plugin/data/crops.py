@@ -221,7 +221,7 @@ def mix(first: Sound, second: Sound, level_db: float) -> Sound:
 
 
 def _one_of(rng: np.random.Generator, items: Sequence[Item]) -> Item:
-    return items[rng.integers(len(items))]
+    return items[int(rng.integers(len(items)))]
 
 
 def _combined(

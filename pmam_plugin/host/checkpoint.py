@@ -11,6 +11,7 @@ from pmam_plugin.config.model import BackboneSettings, CnnSettings, CrnnSettings
 from pmam_plugin.corpus import maestro
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Postprocessing
+from pmam_plugin.evaluation.selection import DESED_CLASSES
 from pmam_plugin.evaluation.tuning import untuned_filters
 from pmam_plugin.host.export import stock_detector
 from pmam_plugin.models.backbones.passt import Passt
@@ -20,10 +21,6 @@ from pmam_plugin.models.checkpoints import read_checkpoint
 from pmam_plugin.models.released import convert_state, released_state, renamed
 from pmam_plugin.prediction import Detector, Scorer
 
-DESED_CLASSES = (
-    "Alarm_bell_ringing", "Blender", "Cat", "Dishes", "Dog", "Electric_shaver_toothbrush", "Frying", "Running_water",
-    "Speech", "Vacuum_cleaner",
-)  # fmt: skip
 _FIXED: dict[str, dict[str, Any]] = {
     "feats": {"n_mels": 128, "n_window": 2048, "hop_length": 256, "sample_rate": 16_000, "f_min": 0, "f_max": 8000},
     "scaler": {"statistic": "instance", "normtype": "minmax", "dims": [1, 2]},

@@ -24,8 +24,9 @@ from pmam_plugin.files import CONFIG, write_text
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.models.storage import load_model, load_trunk
 from pmam_plugin.pipeline.checks import check_settings, check_trunk, labelled_splits
+from pmam_plugin.pipeline.choices import describe_choices
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.deriving import Derived, derive_settings, describe_choices, warn_of_unheard_classes
+from pmam_plugin.pipeline.deriving import Derived, derive_settings, warn_of_unheard_classes
 from pmam_plugin.pipeline.finetuning import finetune
 from pmam_plugin.pipeline.heard import (
     HEARD,

@@ -14,7 +14,8 @@ from pmam_plugin.config import load_config
 from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.evaluation.selection import DESED_CLASSES
 from pmam_plugin.models.front_ends import WhisperMel
-from pmam_plugin.pipeline.deriving import derive_settings, describe_choices, warn_of_unheard_classes
+from pmam_plugin.pipeline.choices import describe_choices
+from pmam_plugin.pipeline.deriving import derive_settings, warn_of_unheard_classes
 
 BATS = ({"low": 45_000, "high": 55_000}, 0.008, 256_000)
 RUMBLES = ({"low": 20, "high": 33}, 3.0, 2000)
@@ -68,6 +69,13 @@ def test_every_stage_of_small_runs_and_its_trunk_starts_another_run(tmp_path, we
     pipeline.run(quick_small(weights, f"start_from={tmp_path / 'run'}"), beeps, tmp_path / "next")
     first, second = (Detector.load(tmp_path / name).members[0].grid for name in ("run", "next"))
     assert first == second
+
+
+def test_small_starts_from_a_trunk_whose_backbone_is_frozen(tmp_path, weights, data_file):
+    pipeline.run(quick_config("model.embed_once=true"), data_file, tmp_path / "frozen", pretrain_only=True)
+    results = pipeline.run(quick_small(weights, f"start_from={tmp_path / 'frozen'}"), data_file, tmp_path / "run")
+    assert not results["config"]["crops"]
+    assert {"mixture-embeddings", "finetune-full"} <= results["timings"].keys()
 
 
 def test_pitch_changes_less_where_it_tells_classes_apart(tmp_path):
