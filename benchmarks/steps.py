@@ -18,8 +18,8 @@ from pmam_plugin.demo import make_corpus
 from pmam_plugin.kernels.allocator import reuse_freed_memory
 from pmam_plugin.kernels.switch import speedups
 from pmam_plugin.models.building import add_heads, build_trunk
-from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.pretraining import frozen_blocks_once
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.scoring import score_split
 from pmam_plugin.pipeline.stages import RunFolder
 from pmam_plugin.pipeline.storing import store_arrays

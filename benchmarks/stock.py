@@ -20,7 +20,7 @@ from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.host.checkpoint import load_stock_checkpoint
 from pmam_plugin.host.patching import RECIPE
 from pmam_plugin.models.building import add_heads, build_trunk
-from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.stages import RunFolder
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.mean_teacher import MeanTeacher

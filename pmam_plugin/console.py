@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from pmam_plugin.corpus.text_table import text_table
 from pmam_plugin.errors import PmamError
-from pmam_plugin.report import tables
+from pmam_plugin.report import result_rows
 
 
 class _AboveBars(logging.Handler):
@@ -43,11 +43,11 @@ def reporting() -> Iterator[None]:
 def show_results(results: Mapping[str, Any], folder: object) -> None:
     """Log a run's test scores, its table by class and the verdicts."""
     parts = []
-    if by_test := tables.metrics_by_test(results):
-        parts.append(text_table(tables.metrics_table(by_test)))
+    if by_test := result_rows.metrics_by_test(results):
+        parts.append(text_table(result_rows.metrics_table(by_test)))
     if assessment := results.get("assessment"):
         title = f"By class, after {assessment['method']} and at the thresholds that `pmam predict` uses:"
-        parts.append(f"{title}\n{text_table(tables.class_table(assessment))}")
-    if remarks := tables.remarks(results):
+        parts.append(f"{title}\n{text_table(result_rows.class_table(assessment))}")
+    if remarks := result_rows.remarks(results):
         parts.append("\n".join(remarks))
     logging.getLogger("pmam_plugin").info("%sResults are in %s", "".join(f"\n{part}\n" for part in parts), folder)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from pmam_plugin.corpus.text_table import text_table
 from pmam_plugin.errors import InputError, some_of
-from pmam_plugin.report.tables import metrics_table
+from pmam_plugin.report.result_rows import metrics_table
 
 
 def predict(

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from pmam_plugin.config.base import Settings, Share
+from pmam_plugin.config.common import Settings, Share
 
 Parameters = dict[str, NonNegativeFloat]
 

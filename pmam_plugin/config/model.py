@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from pmam_plugin.config.base import Settings, Share
+from pmam_plugin.config.common import Settings, Share
 
 
 class BackboneSettings(Settings):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from pmam_plugin.config.base import Settings
+from pmam_plugin.config.common import Settings
 from pmam_plugin.config.decoding_settings import DecodeSettings, PostprocessorSettings, SelectionSettings
 from pmam_plugin.config.model import ModelSettings, PmamSettings
 from pmam_plugin.config.settings import FinetuneSettings, PhaseSettings, PretrainSettings

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from pmam_plugin.config.base import Settings, Share
+from pmam_plugin.config.common import Settings, Share
 
 TrainingSplit = Literal["strong", "synth", "weak", "unlabeled", "maestro"]
 LARGEST_FULL_SINE_WARP = 0.15  # from 1/(2 pi) on, bands would change places

@@ -19,21 +19,21 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.host.cleaning import ALL_SPLITS, read_stock_corpus, use_cleaned_lists, without_copies
 from pmam_plugin.host.compat import checkpoint_settings
 from pmam_plugin.host.datasets import ConvertedAudio
-from pmam_plugin.host.model import StockModel
 from pmam_plugin.host.schedule import (
     adapted_training,
     follows_our_schedule,
     refuse_what_would_be_ignored,
     steps_per_epoch,
 )
+from pmam_plugin.host.stock_model import StockModel
 from pmam_plugin.host.trainer import pmam_trainer
 from pmam_plugin.models.building import add_heads
 from pmam_plugin.models.macs import count_macs
 from pmam_plugin.models.network import Network, Trunk
 from pmam_plugin.models.pmam import Pmam
 from pmam_plugin.models.storage import build_model, describe_model, load_trunk
-from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.heard import Hearing, finetuning_hearings, read_hearings
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.stages import TRUNK, RunFolder
 from pmam_plugin.training.processes import Cluster
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from pmam_plugin.config import Config
 from pmam_plugin.files import CONFIG, replacing, write_json, write_text
 from pmam_plugin.host.export import stock_detector
-from pmam_plugin.host.model import StockMel
+from pmam_plugin.host.stock_model import StockMel
 from pmam_plugin.pipeline.heard import HEARD, Hearing, heard_file_content
 from pmam_plugin.prediction import Scorer
 from pmam_plugin.training.mean_teacher import choose_trainable

@@ -16,7 +16,7 @@ from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.files import fingerprint, read_versioned
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.models.storage import DESCRIPTION, MODEL_FORMAT
-from pmam_plugin.pipeline.context import MIXTURES, RunContext
+from pmam_plugin.pipeline.run_context import MIXTURES, RunContext
 from pmam_plugin.pipeline.stages import Stage
 from pmam_plugin.training.pretraining_pools import pretraining_pools
 

@@ -12,17 +12,17 @@ from pmam_plugin.data.relabelling import with_own_labels, without_times
 from pmam_plugin.models.building import add_heads
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
-from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.feeding import backbone_revision, phase_inputs, training_feed
 from pmam_plugin.pipeline.locating import locate_tags, long_tagged_recordings, with_located_tags
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.scoring import deferred_validation_score, validation_inputs
 from pmam_plugin.pipeline.self_training import has_gaps, labels_from_detector, pseudo_strong_labels, self_labelled_clips
 from pmam_plugin.pipeline.stages import MODEL, TRUNK, Facts, Stage
 from pmam_plugin.pipeline.two_stage import pseudo_weak_labels, tagged_clips, tagging_score
 from pmam_plugin.prediction import Detector, Scorer
+from pmam_plugin.training.keep_best import KeepBest, Score
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.mean_teacher import MeanTeacher, PhaseName
-from pmam_plugin.training.selection import KeepBest, Score
 
 log = logging.getLogger(__name__)
 

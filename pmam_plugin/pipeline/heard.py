@@ -12,8 +12,8 @@ from pmam_plugin.corpus.copies import AudioSetExcerpt, audioset_excerpt
 from pmam_plugin.corpus.roles import kind_of
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import describing, read_versioned
-from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.converting import convert_audio
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.stages import Facts
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import importlib.metadata
 import platform
 
-from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.stages import Facts
 from pmam_plugin.version import __version__
 

@@ -13,13 +13,13 @@ from pmam_plugin.corpus.roles import TRAINING_SPLITS, kind_of
 from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.evaluation.reference import hard_events
-from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.pretraining import PROTOTYPES, Round, frames_of_round, load_pmam_trunk, pseudo_labels
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.stages import Facts, Stage
 from pmam_plugin.prediction import Detector
 from pmam_plugin.prototypes.clustering import Prototypes
 from pmam_plugin.prototypes.diagnosis import point_biserial
-from pmam_plugin.report import figures, tables
+from pmam_plugin.report import figures, result_rows
 from pmam_plugin.report.excerpts import ShownMistake, find_excerpts, show_mistake
 from pmam_plugin.report.listening import playback_note
 from pmam_plugin.report.pages import embedded, write_page
@@ -77,11 +77,11 @@ def _write(
     write_page(
         page,
         "run.html",
-        remarks=tables.remarks(results),
-        scores=tables.metrics_table(tables.metrics_by_test(results)),
+        remarks=result_rows.remarks(results),
+        scores=result_rows.metrics_table(result_rows.metrics_by_test(results)),
         assessment=assessment,
-        by_class=assessment and tables.class_table(assessment),
-        confusions=assessment and tables.confusion_table(assessment),
+        by_class=assessment and result_rows.class_table(assessment),
+        confusions=assessment and result_rows.confusion_table(assessment),
         mistakes=assessment and _mistakes(run, assessment),
         playback_note=playback_note(run.grid.sample_rate),
         rounds=rounds,

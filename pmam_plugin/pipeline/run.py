@@ -23,9 +23,7 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.files import CONFIG, write_text
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.models.storage import load_model, load_trunk
-from pmam_plugin.pipeline.checks import check_settings, check_trunk, labelled_splits
 from pmam_plugin.pipeline.choices import describe_choices
-from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.deriving import Derived, derive_settings, warn_of_unheard_classes
 from pmam_plugin.pipeline.finetuning import finetune
 from pmam_plugin.pipeline.heard import (
@@ -38,10 +36,12 @@ from pmam_plugin.pipeline.heard import (
     without_heard,
 )
 from pmam_plugin.pipeline.initial import initial_trunk
+from pmam_plugin.pipeline.preflight import check_settings, check_trunk, labelled_splits
 from pmam_plugin.pipeline.pretraining import Pretrained, pretrain
 from pmam_plugin.pipeline.provenance import provenance
 from pmam_plugin.pipeline.publishing import publish
 from pmam_plugin.pipeline.reporting import REPORT, report
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.scoring import finish_detector
 from pmam_plugin.pipeline.stages import CHOICES, MODEL, TRUNK, Facts, RunFolder, Stage
 from pmam_plugin.pipeline.storing import embed_once

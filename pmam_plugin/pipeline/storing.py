@@ -15,7 +15,7 @@ from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.hardware import autocast
 from pmam_plugin.models.network import Trunk
-from pmam_plugin.pipeline.context import MIXTURES, RunContext
+from pmam_plugin.pipeline.run_context import MIXTURES, RunContext
 from pmam_plugin.pipeline.stages import Stage
 
 

@@ -14,7 +14,7 @@ from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.relabelling import with_tags
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model
-from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.stages import MODEL, Facts, Stage
 from pmam_plugin.prediction import Scorer
 

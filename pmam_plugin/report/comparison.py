@@ -15,8 +15,8 @@ from pmam_plugin.evaluation.bootstrap import RESAMPLES
 from pmam_plugin.files import fingerprint, write_text
 from pmam_plugin.report import figures
 from pmam_plugin.report.pages import embedded, write_page
+from pmam_plugin.report.result_rows import Table, number
 from pmam_plugin.report.systems import RATES, System, load_systems
-from pmam_plugin.report.tables import Table, number
 
 METRIC_NAMES = {"event_map": "Event mAP", "psds1": "PSDS1", "psds2": "PSDS2", "mpauc": "mpAUC"}
 METHOD_NAMES = {"median": "median", "sebb": "cSEBB"}

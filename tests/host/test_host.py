@@ -19,8 +19,8 @@ from pmam_plugin.host import patching
 from pmam_plugin.host.cleaning import use_cleaned_lists, without_copies
 from pmam_plugin.host.export import stock_detector
 from pmam_plugin.host.flag import with_pmam_flag
-from pmam_plugin.host.model import StockMel, StockModel
 from pmam_plugin.host.schedule import STOCK_DEFAULTS, adapted_training, refuse_what_would_be_ignored
+from pmam_plugin.host.stock_model import StockMel, StockModel
 from pmam_plugin.host.takeover import adopt_frame_rate
 from pmam_plugin.host.trainer import pmam_trainer
 from pmam_plugin.prediction import Scorer

@@ -6,8 +6,8 @@ from conftest import edited_data, quick_config, results_of
 from pmam_plugin import pipeline
 from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.errors import InputError
-from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.heard import Hearing, hearing_of, read_hearings, without_heard
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.stages import RunFolder
 from pmam_plugin.training.processes import Cluster
 

@@ -7,7 +7,7 @@ from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.evaluation.metrics import event_map, psds
 from pmam_plugin.evaluation.postprocess import Filter, postprocess
 from pmam_plugin.evaluation.reference import Reference
-from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.scoring import deferred_validation_score, score_split, validation_inputs
 from pmam_plugin.pipeline.stages import RunFolder
 from pmam_plugin.training.processes import Cluster

@@ -13,7 +13,7 @@ from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones.tiny import Tiny
 from pmam_plugin.models.storage import load_trunk
-from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.scoring import score_split
 from pmam_plugin.pipeline.stages import RunFolder
 from pmam_plugin.training.phase import Phase

@@ -12,13 +12,13 @@ from pmam_plugin.config import load_config
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.errors import TrainingError
 from pmam_plugin.models.storage import read_weights
+from pmam_plugin.training.keep_best import KeepBest
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.losses import info_nce, prototype_bce, similarity, weak_loss
 from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher, loss_weights
 from pmam_plugin.training.processes import Cluster
 from pmam_plugin.training.schedules import consistency_weight, learning_rate_factor
-from pmam_plugin.training.selection import KeepBest
 
 PLAN = BatchPlan([(range(6), 6)], seed=0)
 STILL = "{shift: 0, mixup: 0, filter_db: 0, warp: 0}"
