@@ -62,9 +62,8 @@ def derive_settings(config: Config, corpus: Corpus) -> Derived:
         frame = network.frame_length
         corpus = replace(corpus, clip_seconds=network.clip_length.value)
         choices += [*network.settings, network.clip_length]
-    if config.crops or config.mixtures.per_clip:
-        choices += _variation(config, survey)
     if config.crops:
+        choices += _variation(config, survey)
         choices += _batch_sizes(config, round(corpus.clip_seconds / frame))
     choices += _postprocessing(config, survey, frame)
     values = {choice.setting: choice.value for choice in choices if choice.setting != CLIP_LENGTH}

@@ -53,7 +53,7 @@ def test_a_bad_setting_is_named(override, message):
 def test_a_file_extends_a_preset_and_overrides_come_last(tmp_path):
     (tmp_path / "mine.yaml").write_text("extends: small\nseed: 7\npretrain: {rate: 1e-3}\ndata: {fs: 1}")
     config = load_config(tmp_path / "mine.yaml", ["seed=8"])
-    assert (config.seed, config.pretrain.rate, config.model.backbone.name) == (8, 1e-3, "whisper_resnet")
+    assert (config.seed, config.pretrain.rate, config.model.backbone.name) == (8, 1e-3, "efficientnet")
 
 
 def test_an_empty_mapping_clears():

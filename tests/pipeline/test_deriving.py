@@ -94,7 +94,7 @@ def test_a_setting_given_by_hand_wins_and_the_rest_follows_it(tmp_path):
     assert (config.model.frame_length, config.mixtures.speed, corpus.clip_seconds) == (0.005, 1, 2.56)
     assert not config.postprocess["median"].candidates and config.postprocess["sebb"].candidates
     assert config.finetune.batch.strong == load_config("small").finetune.batch.strong // 2
-    assert "mixtures.speed=1: given by hand" in describe_choices(choices)
+    assert "mixtures.speed=1.0: given by hand" in describe_choices(choices)
 
 
 def test_held_out_labels_decide_nothing(tmp_path):

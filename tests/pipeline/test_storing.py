@@ -21,7 +21,7 @@ from pmam_plugin.training.processes import Cluster
 
 SMALL = [
     "model={embed_once: true, feature_norm: position, cnn: null, tagging_branch: false}",
-    "mixtures={per_clip: {strong: 2, weak: 1, unlabeled: 1}, speed: 1.5}",
+    "mixtures.per_clip={strong: 2, weak: 1, unlabeled: 1}",
     "finetune={self_training: true, head: {epochs: 0}}",
 ]
 
