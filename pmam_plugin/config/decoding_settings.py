@@ -46,3 +46,5 @@ class SelectionSettings(Settings):
     the number of its validation events."""
     threshold: Share = 0.5
     """The threshold of a class that validation cannot tune, as it has no events there or none is ever hit."""
+    try_without_clip_score: bool = False
+    """Also validate with `decode.clip_score=ignore`, and take that unless the clip score is clearly better."""

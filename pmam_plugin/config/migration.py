@@ -44,7 +44,7 @@ ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "finetune.self_training_from": None,
     "decode.overlap": 0.5,
     "postprocess.*.candidates": {},
-    "selection": {"score": "psds1", "margin": 1.0, "threshold": 0.5},
+    "selection": {"score": "psds1", "margin": 1.0, "threshold": 0.5, "try_without_clip_score": False},
     "runtime.speedups": True,
 }
 _NOT_SETTINGS = ("format", "pretrained", "choices")

@@ -6,7 +6,7 @@ from pmam_plugin.config.decoding_settings import Parameters
 
 LONGEST_EVENT = 4.0  # seconds; longer ones gain nothing from a longer median
 MEDIAN_SHARES = (2 / 3, 1 / 3, 1 / 8, 0)  # of an event
-STEP_FILTER_FACTORS = (1, 0.6)
+STEP_FILTER_FACTORS = (1, 1.6, 0.6)
 MERGE_RATIOS = (2.2, 1.7, 3)
 
 
@@ -17,8 +17,8 @@ def median_candidates(event_seconds: float, frame: float) -> list[Parameters]:
 
 
 def sebb_candidates(event_seconds: float, frame: float) -> list[Parameters]:
-    """The authors' lengths of about half a second suit events of a second. Longer events want only a little more."""
-    usual = min(event_seconds, math.sqrt(event_seconds) / 2)
+    """Step filters as long as a short event. Above 0.64 s, the longest of cSEBB's authors, they grow more slowly."""
+    usual = min(event_seconds, 0.8 * math.sqrt(event_seconds))
     halves = (max(round(usual * factor / frame / 2), 2) for factor in STEP_FILTER_FACTORS)
     return [
         {"step_filter_length": round(2 * half * frame, 6), "merge_rel": ratio}

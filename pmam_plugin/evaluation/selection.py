@@ -13,6 +13,7 @@ from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores, Track
 from pmam_plugin.evaluation.timeline import Timeline
 
+CLEAR_LEAD = 0.01  # small validation sets tell nothing from less
 DESED_CLASSES = (
     "Alarm_bell_ringing", "Blender", "Cat", "Dishes", "Dog", "Electric_shaver_toothbrush", "Frying", "Running_water",
     "Speech", "Vacuum_cleaner",
@@ -41,6 +42,12 @@ class Criterion:
     def name(self) -> str:
         """As `selection.score` has it."""
         return "psds1" if self.psds1_alone else "map_and_psds1"
+
+    def choose(self, scores: Sequence[float]) -> int:
+        """The place of the best of some detectors' scores, or 0 if the best is not clearly better than the first."""
+        best = max(range(len(scores)), key=scores.__getitem__)
+        lead = 0 if self.psds1_alone else CLEAR_LEAD
+        return best if scores[best] > scores[0] + lead else 0
 
     def class_score(self, timeline: Timeline, name: str, tracks: Sequence[Track]) -> float:
         """From 0 to 1, for one class's scores in the order of the timeline's clips."""

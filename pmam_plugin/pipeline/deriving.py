@@ -65,6 +65,8 @@ def derive_settings(config: Config, corpus: Corpus) -> Derived:
     if config.crops:
         choices += _variation(config, survey)
         choices += _batch_sizes(config, round(corpus.clip_seconds / frame))
+    if config.selection.try_without_clip_score and config.is_given_by_hand("decode.clip_score"):
+        choices.append(unless_given(config, Choice("selection.try_without_clip_score", False, "a clip score is given")))
     choices += _postprocessing(config, survey, frame)
     values = {choice.setting: choice.value for choice in choices if choice.setting != CLIP_LENGTH}
     return Derived(with_defaults(config, values), corpus, choices, survey.spectra)
@@ -127,7 +129,7 @@ def _postprocessing(config: Config, survey: Survey, frame: float) -> list[Choice
     typical = {name: float(np.median(durations_of(listed))) for name, listed in survey.events.items()}
     methods = {
         "median": (median_candidates, "from no filter to two thirds of each class's typical event"),
-        "sebb": (sebb_candidates, "step filters no longer than each class's typical event"),
+        "sebb": (sebb_candidates, "step filters to suit each class's typical event"),
     }
     choices = []
     for method in sorted(methods.keys() & config.postprocess.keys()):

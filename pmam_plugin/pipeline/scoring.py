@@ -25,7 +25,8 @@ from pmam_plugin.pipeline.stages import MODEL, Facts, Stage
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.prediction.streams import filter_recordings
 
-SCORES, REFERENCE = "scores", "reference"
+SCORES = "scores"
+REFERENCE = "reference"
 TUNING_SPLIT = "synth_val"
 REVISION = 1  # of the stages that tune and test
 
@@ -40,6 +41,15 @@ class Finished(NamedTuple):
 class _Tuned(NamedTuple):
     postprocessing: Postprocessing
     figures: dict[str, float]  # on validation; empty without it
+
+    @property
+    def score(self) -> float:
+        return self.figures.get("score", 0)
+
+
+class _Decoding(NamedTuple):
+    members: Sequence[Scorer]
+    raw: Mapping[str, Scores]  # on validation; empty without it
 
 
 def score_split(run: RunContext, detector: Detector, split: str) -> dict[str, Scores]:
@@ -136,21 +146,38 @@ def scored_outputs(stage: Stage) -> dict[str, Path]:
 
 def _tune_detector(run: RunContext, load: Callable[[], Detector], tested: bool, folder: Path) -> Facts:
     detector = load()
-    raw = score_split(run, detector, TUNING_SPLIT) if TUNING_SPLIT in run.corpus.validation_splits else {}
-    return run.cluster.on_main(partial(_tune_and_save, run, detector.members, raw, tested, folder))
+    decodings = [_Decoding(detector.members, {})]
+    if TUNING_SPLIT in run.corpus.validation_splits:
+        detectors = [detector]
+        if run.config.selection.try_without_clip_score:
+            detectors.insert(0, _without_clip_score(detector))
+        decodings = [_Decoding(one.members, score_split(run, one, TUNING_SPLIT)) for one in detectors]
+    return run.cluster.on_main(partial(_tune_and_save, run, decodings, tested, folder))
 
 
-def _tune_and_save(
-    run: RunContext, members: Sequence[Scorer], raw: Mapping[str, Scores], tested: bool, folder: Path
-) -> Facts:
-    methods = run.cluster.progress(run.config.postprocess, "tuning post-processing")
-    tuned = {method: _tune(run, method, raw) for method in methods}
-    # The best method comes first, as the default. Among equals, as without validation data, that is the last listed.
-    ranking = sorted(tuned, key=lambda method: tuned[method].figures.get("score", 0))[::-1]
-    detector = Detector(members, {method: tuned[method].postprocessing for method in ranking})
+def _without_clip_score(detector: Detector) -> Detector:
+    ignoring = {"clip_score": "ignore"}
+    return Detector([replace(member, decode=member.decode.model_copy(update=ignoring)) for member in detector.members])
+
+
+def _tune_methods(run: RunContext, raw: Mapping[str, Scores]) -> dict[str, _Tuned]:
+    """The default method comes first. It is the last one listed, unless another validates clearly better."""
+    methods = list(run.config.postprocess)[::-1]
+    tuned = {method: _tune(run, method, raw) for method in run.cluster.progress(methods, "tuning post-processing")}
+    default = methods[_criterion(run).choose([tuned[method].score for method in methods])]
+    return {default: tuned[default]} | tuned
+
+
+def _tune_and_save(run: RunContext, decodings: Sequence[_Decoding], tested: bool, folder: Path) -> Facts:
+    by_decoding = [_tune_methods(run, decoding.raw) for decoding in decodings]
+    chosen = _criterion(run).choose([next(iter(tuned.values())).score for tuned in by_decoding])
+    members, raw = decodings[chosen]
+    tuned = by_decoding[chosen]
+    detector = Detector(members, {method: one.postprocessing for method, one in tuned.items()})
     detector.save(folder / MODEL)
     facts = {
-        "default_method": ranking[0],
+        "default_method": next(iter(tuned)),
+        "clip_score": members[0].decode.clip_score,
         "selection": _criterion(run).name,
         "validation": {method: one.figures for method, one in tuned.items() if one.figures},
         "parameters": sum(parameter.numel() for member in members for parameter in member.model.parameters()),

@@ -46,4 +46,4 @@ finetune:
   augment: *none
   validate_every: 4
 decode: {temperature: 2, overlap: 0.25}
-selection: {score: map_and_psds1, threshold: 0.25}
+selection: {score: map_and_psds1, threshold: 0.25, try_without_clip_score: true}

@@ -86,7 +86,12 @@ def test_pitch_changes_less_where_it_tells_classes_apart(tmp_path):
 
 def test_a_setting_given_by_hand_wins_and_the_rest_follows_it(tmp_path):
     data_file = tone_corpus(tmp_path / "data", *BEEPS)
-    by_hand = ["model.backbone.options.sample_rate=4000", "model.frame_length=0.005", "mixtures.speed=1"]
+    by_hand = [
+        "model.backbone.options.sample_rate=4000",
+        "model.frame_length=0.005",
+        "mixtures.speed=1",
+        "decode.clip_score=minimum",
+    ]
     with_length = edited_data(data_file, tmp_path / "long.yaml", audio_max_len=2.56)
     config, corpus, choices, _ = derived(with_length, *by_hand, "postprocess.median.grid={length: [0.3]}")
     options = config.model.backbone.options
@@ -94,6 +99,7 @@ def test_a_setting_given_by_hand_wins_and_the_rest_follows_it(tmp_path):
     assert (config.model.frame_length, config.mixtures.speed, corpus.clip_seconds) == (0.005, 1, 2.56)
     assert not config.postprocess["median"].candidates and config.postprocess["sebb"].candidates
     assert config.finetune.batch.strong == load_config("small").finetune.batch.strong // 2
+    assert not config.selection.try_without_clip_score
     assert "mixtures.speed=1.0: given by hand" in describe_choices(choices)
 
 

@@ -3,12 +3,15 @@ from dataclasses import replace
 import pytest
 from conftest import quick_config
 
+from pmam_plugin import Detector
+from pmam_plugin.config.decoding_settings import DecodeSettings
 from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.evaluation.metrics import event_map, psds
 from pmam_plugin.evaluation.postprocess import Filter, postprocess
 from pmam_plugin.evaluation.reference import Reference
+from pmam_plugin.evaluation.selection import Criterion
 from pmam_plugin.pipeline.run_context import RunContext
-from pmam_plugin.pipeline.scoring import deferred_validation_score, score_split, validation_inputs
+from pmam_plugin.pipeline.scoring import deferred_validation_score, finish_detector, score_split, validation_inputs
 from pmam_plugin.pipeline.stages import RunFolder
 from pmam_plugin.training.processes import Cluster
 
@@ -36,3 +39,21 @@ def test_only_the_published_selection_adds_nothing_to_a_stages_inputs(run):
     published = quick_config("selection.score=psds1", "postprocess.median.fixed={Beep: {length: 1}}")
     assert validation_inputs(replace(run, config=published)) == {}
     assert validation_inputs(run)["selection"] == "map_and_psds1"
+
+
+@pytest.mark.parametrize(("lead", "kept"), [(-2, "only"), (2, "ignore")])
+def test_a_clip_score_is_kept_only_if_it_validates_clearly_better(run, detector, monkeypatch, lead, kept):
+    choose = Criterion.choose
+    monkeypatch.setattr(Criterion, "choose", lambda self, scores: choose(self, [scores[0] + lead, *scores[1:]]))
+    weak_sed = Detector([replace(detector.members[0], decode=DecodeSettings(clip_score="only"))])
+    run = replace(run, config=quick_config("selection.try_without_clip_score=true"))
+    with run.folder.claimed():
+        finished = finish_detector(run, "weak SED", lambda: weak_sed)
+    assert Detector.load(finished.outputs["model"]).members[0].decode.clip_score == kept
+    assert finished.results["clip_score"] == kept
+
+
+def test_the_first_choice_stays_unless_another_leads_clearly():
+    assert Criterion().choose([0.990, 0.995]) == 0
+    assert Criterion().choose([0.5, 0.6, 0.52]) == 1
+    assert Criterion(psds1_alone=True).choose([0.990, 0.995]) == 1
