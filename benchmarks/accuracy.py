@@ -42,7 +42,7 @@ def paper_tables(pmam: str, mat_sed: str) -> dict[str, System]:
 
 
 # The time that pretraining would have taken goes to fine-tuning.
-EQUAL_TIME = ("pretrain.iterations=0", "finetune.full.steps_per_epoch=283")
+EQUAL_TIME = ("pretrain.iterations=0", "finetune.full.steps_per_epoch=270")
 SMALL = {
     "small": System("small"),
     "small_no_pretraining": System("small", EQUAL_TIME),

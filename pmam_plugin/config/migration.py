@@ -18,6 +18,7 @@ ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "max_unlabelled_hours": None,
     "crops": False,
     "student_continues": False,
+    "self_training_rounds": 1,
     "model.pmam.frequency_pooling": "attention",
     "model.pmam.tagging_heads": None,
     "model.pmam.projection": "always",

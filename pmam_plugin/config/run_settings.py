@@ -77,6 +77,8 @@ class Config(Settings):
     """The rounds of prototypes and masked prediction, which need no labels."""
     finetune: FinetuneSettings = FinetuneSettings()
     """Training on the labels, with a mean teacher."""
+    self_training_rounds: PositiveInt = 1
+    """How often self-training labels the audio and trains on it."""
     student_continues: bool = False
     """In self-training, the second model goes on from the first one's weights instead of the pretrained trunk. There
     is no first model with `finetune.self_training_from`."""

@@ -27,6 +27,7 @@ _STOCK_DECIDES = (
     "selection*",
     "classes",
     "student_continues",
+    "self_training_rounds",
     "runtime.nodes",
     "runtime.cpu_processes",
 )

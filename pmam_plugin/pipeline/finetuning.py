@@ -57,16 +57,26 @@ def finetune(run: RunContext, trunk: Stage) -> Stage:
         task = task._replace(clips=tagged_clips(clips, tags), labels_from=tags.id)
     elif settings.two_stage:
         log.info("With no unlabelled clips to tag, two-stage training has only its second stage.")
-    start = trunk
     if (settings.self_training or settings.self_training_from) and has_gaps(run.corpus):
-        if settings.self_training_from:
-            labels = labels_from_detector(run, Path(settings.self_training_from))
+        return _self_train(run, task, clips, trunk)
+    return _train(run, task, trunk)
+
+
+def _self_train(run: RunContext, task: _Task, clips: Clips, trunk: Stage) -> Stage:
+    """Each round's model learns from the labels of the one before. The first labeller may be a saved detector."""
+    detector = run.config.finetune.self_training_from
+    model = trunk if detector else _train(run, task._replace(name="labeller"), trunk)
+    for number in range(1, run.config.self_training_rounds + 1):
+        suffix = f"-{number}" if number > 1 else ""
+        if detector and number == 1:
+            labels = labels_from_detector(run, Path(detector))
         else:
-            labeller = _train(run, task._replace(name="labeller"), trunk)
-            labels = pseudo_strong_labels(run, labeller)
-            start = labeller if run.config.student_continues else trunk
-        task = task._replace(clips=self_labelled_clips(clips, labels), labels_from=labels.id)
-    return _train(run, task, start)
+            labels = pseudo_strong_labels(run, model, suffix)
+        student = task._replace(
+            name=task.name + suffix, clips=self_labelled_clips(clips, labels), labels_from=labels.id
+        )
+        model = _train(run, student, model if run.config.student_continues else trunk)
+    return model
 
 
 def _detection_score(run: RunContext, model: Network) -> Score:

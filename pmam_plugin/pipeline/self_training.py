@@ -38,9 +38,9 @@ def has_gaps(corpus: Corpus) -> bool:
     return any(recording.events is None or recording.unjudged for recording in recordings)
 
 
-def pseudo_strong_labels(run: RunContext, labeller: Stage) -> Stage:
-    """The stage that holds the labeller's frame scores for every training clip."""
-    return run.stage("pseudo-strong", {"teacher": labeller.id}, partial(_store_labels, run, labeller))
+def pseudo_strong_labels(run: RunContext, labeller: Stage, suffix: str = "") -> Stage:
+    """The stage that holds the labeller's frame scores for every training clip. Its name ends in `suffix`."""
+    return run.stage(f"pseudo-strong{suffix}", {"teacher": labeller.id}, partial(_store_labels, run, labeller))
 
 
 def labels_from_detector(run: RunContext, detector: Path) -> Stage:

@@ -7,6 +7,7 @@ model:
   width: 128
   context: {blocks: 2, heads: 4, mlp_ratio: 2, convolution_frames: 9}
 crops: true
+self_training_rounds: 2
 student_continues: true
 max_unlabelled_hours: 5
 pretrain:

@@ -63,7 +63,10 @@ def test_small_learns_bats_and_rumbles_in_their_own_seconds(tmp_path, weights, s
 
 def test_every_stage_of_small_runs_and_its_trunk_starts_another_run(tmp_path, weights, data_file):
     results = pipeline.run(quick_small(weights), data_file, tmp_path / "run")
-    assert {"pretrain-1", "labeller-full", "pseudo-strong", "finetune-full"} <= results["timings"].keys()
+    trained = ["pretrain-1", "labeller-full", "pseudo-strong", "finetune-full", "pseudo-strong-2", "finetune-2-full"]
+    assert list(results["timings"])[2:8] == trained
+    last = json.loads((tmp_path / "run/stages" / results["stages"][7] / "stage.json").read_text())["inputs"]
+    assert (last["start"], last["pseudo_labels"]) == tuple(results["stages"][5:7])
 
     beeps = tone_corpus(tmp_path / "beeps", *BEEPS)
     pipeline.run(quick_small(weights, f"start_from={tmp_path / 'run'}"), beeps, tmp_path / "next")

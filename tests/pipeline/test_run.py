@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
-from conftest import noise, quick_config, quick_crnn, results_of
+from conftest import edited_data, noise, quick_config, quick_crnn, results_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pmam_plugin import Detector, pipeline
@@ -92,3 +92,16 @@ def test_a_run_on_a_gpu_gives_a_model_that_scores_alike_on_the_cpu(config, data_
     pipeline.run(config, data_file, tmp_path)
     on_gpu, on_cpu = (Detector.load(tmp_path, device, "fp32").scores(noise(3.3), 16_000) for device in ("cuda", "cpu"))
     np.testing.assert_allclose(on_gpu.values, on_cpu.values, atol=0.01)
+
+
+def test_a_further_test_set_is_scored_on_its_own(finished_run, data_file, tmp_path):
+    public = make_corpus(tmp_path / "public", {"test": 14}, seconds=3).parent
+    data = edited_data(
+        data_file, tmp_path / "data.yaml", test_public_folder=public / "test", test_public_tsv=public / "test.tsv"
+    )
+    shutil.copytree(finished_run, tmp_path / "run")
+    results = pipeline.run(quick_config(), data, tmp_path / "run")
+    again = evaluate_scores(tmp_path / "run/scores/test_public/median", public / "test.tsv")
+    assert results["test_public"]["median"]["event_map"] == pytest.approx(again["event_map"])
+    assert results["test_public"]["median"]["coverage"]["scored"] == 14
+    assert results["test"] == results_of(finished_run)["test"]
