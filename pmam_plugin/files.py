@@ -15,6 +15,8 @@ MAX_TEXT_BYTES = 256 << 20
 RUN_FORMAT = 1
 RESULTS = "results.json"
 CONFIG = "config.yaml"
+MODEL = "model"
+TRUNK = "trunk"
 
 
 def read_text(path: Path) -> str:

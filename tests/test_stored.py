@@ -12,7 +12,7 @@ from pmam_plugin import Detector, pipeline
 from pmam_plugin.config import load_config
 from pmam_plugin.config.migration import fingerprinted
 from pmam_plugin.errors import InputError
-from pmam_plugin.models.storage import MODEL_FORMAT
+from pmam_plugin.models.storage import MODEL_FORMAT, build_model, save_weights
 from pmam_plugin.prediction.detector import DETECTOR_FORMAT
 from pmam_plugin.training.phase import Phase
 
@@ -27,6 +27,27 @@ def test_stored_models_of_every_format_give_the_scores_that_they_gave(version, n
     audio = noise(3) * np.sin(np.linspace(0, 9, 48_000, dtype=np.float32)) ** 4
     np.testing.assert_allclose(detector.scores(audio, 16_000).values, np.load(folder / "scores.npy"), atol=1e-4)
     assert list(detector.postprocessing) == list(json.loads((folder / "detector.json").read_text())["postprocessing"])
+
+
+def fill_with_waves(model):
+    """Weights that need no file, as `small`'s would take megabytes."""
+    for name, values in model.state_dict().items():
+        steps = torch.arange(values.numel(), dtype=torch.float64).view(values.shape)
+        wave = (steps * (steps % 7 + len(name))).sin()
+        if values.ndim > 1:
+            values.copy_(wave * 1.5 / values[0].numel() ** 0.5)
+        elif values.ndim:
+            values.copy_(wave / 4 + (not name.endswith(("bias", "mean"))))
+
+
+def test_a_stored_small_gives_the_scores_that_it_gave(tmp_path):
+    folder = shutil.copytree(STORED / "format-2/small", tmp_path / "model")
+    model = build_model(json.loads((folder / "model.json").read_text()))
+    fill_with_waves(model)
+    save_weights(model, folder / "model.safetensors")
+    audio = noise(3) * np.sin(np.linspace(0, 9, 48_000, dtype=np.float32)) ** 4
+    scores = Detector.load(folder, "cpu", "fp32").scores(audio, 16_000).values
+    np.testing.assert_allclose(scores, np.load(folder / "scores.npy"), atol=1e-4)
 
 
 def test_an_unfinished_run_of_format_1_continues_to_the_weights_that_its_own_release_gave(tmp_path, monkeypatch):

@@ -56,20 +56,23 @@ class Postprocessor(NamedTuple):
             `Track` for each row. Parameters whose names end in `length` are seconds.
         candidates: the sets of parameters that tuning tries. The first is the default.
         may_be_zero: the parameters that may be 0. All others must be positive.
+        never_rises: whether no output exceeds its row's highest score. Rows under their threshold are then skipped.
     """
 
     apply: Callable[..., list[Track]]
     candidates: Sequence[Parameters]
     may_be_zero: Sequence[str] = ()
+    never_rises: bool = False
 
 
-_MEDIAN_LENGTHS = (0.32, 0.08, 0.16, 0.48, 0.64, 0.96, 1.28, 1.92, 0.0)
+_MEDIANS = [{"length": length} for length in (0.32, 0.08, 0.16, 0.48, 0.64, 0.96, 1.28, 1.92, 0.0)]
 _MERGES = [{"merge_abs": value} for value in (0.2, 0.15, 0.3)] + [{"merge_rel": value} for value in (1.5, 2.0, 3.0)]
+_STEP_FILTERS = [{"step_filter_length": tau, **merge} for tau in (0.48, 0.32, 0.64) for merge in _MERGES]
 POSTPROCESSORS: Registry[Postprocessor] = Registry(
     "postprocessors",
-    median=Postprocessor(median, [{"length": length} for length in _MEDIAN_LENGTHS], may_be_zero=["length", "even"]),
-    sebb=Postprocessor(sebb, [{"step_filter_length": tau, **merge} for tau in (0.48, 0.32, 0.64) for merge in _MERGES]),
-    segments=Postprocessor(segments, [{"length": 1.0}]),
+    median=Postprocessor(median, _MEDIANS, may_be_zero=["length", "even"], never_rises=True),
+    sebb=Postprocessor(sebb, _STEP_FILTERS, never_rises=True),
+    segments=Postprocessor(segments, [{"length": 1.0}], never_rises=True),
 )
 
 

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from pmam_plugin.kernels.switch import has_hooks
+
 log = logging.getLogger(__name__)
 
 WARM_UP = 2  # steps in which kernels are compiled and chosen; the next is watched, and the one after it recorded
@@ -28,7 +30,7 @@ def allows_cuda_graph(module: nn.Module) -> bool:
 
     A class asks for a graph, for itself and all that it holds, with `allows_cuda_graph = True`. That is not inherited.
     """
-    if any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
+    if has_hooks(module.modules()):
         return False
     if "allows_cuda_graph" in vars(type(module)):
         return bool(module.allows_cuda_graph)

@@ -1,10 +1,12 @@
 """The switch for the speed-ups. It holds for the whole process."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Literal, get_args
 
-Speedup = Literal["attention", "gru", "band_filter", "dropout", "depthwise", "compile", "cuda_graph"]
+from torch import nn
+
+Speedup = Literal["attention", "gru", "band_filter", "dropout", "depthwise", "folding", "compile", "cuda_graph"]
 ALL_SPEEDUPS: tuple[Speedup, ...] = get_args(Speedup)
 
 _turned_off: tuple[Speedup, ...] = ()
@@ -13,6 +15,11 @@ _turned_off: tuple[Speedup, ...] = ()
 def is_on(speedup: Speedup) -> bool:
     """Whether that speed-up may be used, where the hardware allows it."""
     return speedup not in _turned_off
+
+
+def has_hooks(modules: Iterable[nn.Module]) -> bool:
+    """Whether someone watches these modules, whose `forward` a speed-up must then not skip."""
+    return any(module._forward_hooks or module._forward_pre_hooks for module in modules)
 
 
 def speedups(enabled: bool) -> AbstractContextManager[None]:

@@ -17,7 +17,7 @@ from pmam_plugin.corpus.events import Event
 from pmam_plugin.errors import InputError, some_of, suggestion
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
 from pmam_plugin.evaluation.scores import Scores
-from pmam_plugin.files import describing, fingerprint, read_versioned, write_json
+from pmam_plugin.files import MODEL, describing, fingerprint, read_versioned, write_json
 from pmam_plugin.hardware import choose_device, choose_precision
 from pmam_plugin.models.storage import WEIGHTS, load_model, save_model
 from pmam_plugin.prediction.many_files import Failure, detect_in_files
@@ -27,14 +27,13 @@ from pmam_plugin.prediction.windows import Engine
 
 DETECTOR_FORMAT = 2  # 2 added the overlap, and medians of length 0 or with an even window
 DETECTOR_FILE = "detector.json"
-LIVE_BLOCK = 0.5  # seconds
 Audio = str | Path | np.ndarray
 
 
 def model_folder(path: str | Path) -> Path:
     """The folder with a detector's files, given that folder, its weights file, or the run that holds it."""
     path = Path(path)
-    for folder in (path / "model", path.parent if path.name == WEIGHTS else path):
+    for folder in (path / MODEL, path.parent if path.name == WEIGHTS else path):
         if (folder / DETECTOR_FILE).is_file():
             return folder
     raise InputError(f"{path}: neither a run that has finished fine-tuning nor a model folder (RUN/model).")
@@ -101,6 +100,8 @@ class Detector:
             Scorer(load_model(member).to(device).eval(), decoding, precision)
             for member, decoding in zip(_member_folders(folder, len(decodings)), decodings, strict=True)
         ]
+        for member in members:
+            member.model.trunk.backbone.settle(choose_precision(precision, device))
         return cls(members, postprocessing, channel)
 
     def save(self, folder: str | Path) -> None:
@@ -251,9 +252,8 @@ class Detector:
         medians = self.chosen("median")
         frame = self.members[0].grid.hop / self.members[0].grid.sample_rate
         context = max(median.length for median in medians.filters.values()) / 2 + 2 * frame
-        return Stream(
-            ScoreStream(self.engines(), sample_rate, channel=self.channel), medians, max(LIVE_BLOCK, 2 * frame), context
-        )
+        scores = ScoreStream(self.engines(), sample_rate, channel=self.channel)
+        return Stream(scores, medians, 2 * frame, context, eager=True)
 
     def _open(self, audio: Audio, sample_rate: int | None) -> _Opened:
         engines = self.engines()

@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.decoding_settings import DecodeSettings
@@ -115,13 +116,19 @@ class Scorer:
     @torch.no_grad()
     def score_clips(self, audio: Tensor, valid: Tensor, embeddings: Tensor | None = None) -> Tensor:
         """Scores `[B,T,C]` for whole clips `audio[B,N]`. `valid[B,T]` is false on padding."""
-        modes = {module: module.training for module in self.model.modules()}
-        self.model.eval()
+        in_training = [module for module in self._modules if module.training]  # a phase may have frozen some parts
+        for module in in_training:
+            module.training = False
         with autocast(self.precision, audio.device):
             detection = self.model.detect(audio, valid, embeddings)
-        for module, mode in modes.items():  # a phase may have frozen only some parts
-            module.training = mode
+        for module in in_training:
+            module.training = True
         return decode(detection, valid, self.decode)
+
+    @cached_property
+    def _modules(self) -> list[nn.Module]:
+        """Walking the network anew would take a tenth of a live window's time."""
+        return list(self.model.modules())
 
     def _aligned(self, embeddings: np.ndarray, start: int) -> Tensor:
         """A recording may be a little longer than its stored embeddings, whose last frame then stands in."""

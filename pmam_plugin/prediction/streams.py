@@ -1,6 +1,7 @@
 """Detection chunk by chunk, in memory that does not grow: raw scores, then filtered scores, then events."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from pmam_plugin.audio.decoding import Converter, as_samples
 from pmam_plugin.corpus.events import Event
 from pmam_plugin.errors import InputError
-from pmam_plugin.evaluation.postprocess import Filter, Postprocessing, postprocess
+from pmam_plugin.evaluation.postprocess import POSTPROCESSORS, Filter, Postprocessing, postprocess
 from pmam_plugin.evaluation.scores import Scores, average
 from pmam_plugin.prediction.scorer import NO_AUDIO
 from pmam_plugin.prediction.windows import Engine
@@ -108,13 +109,26 @@ class ScoreStream:
         return self.take()
 
 
+@dataclass(eq=False)
 class FilterStream:
-    """Post-processes `block` seconds at a time, each with `context` seconds before and after it."""
+    """Post-processes scores a block at a time.
 
-    def __init__(self, filters: Mapping[str, Filter], block: float = BLOCK, context: float | None = None) -> None:
-        self.filters = filters
-        self.block = block
-        self.context = context or max(CONTEXT, *(chosen.length for chosen in filters.values()))
+    Args:
+        filters: By class.
+        block: In seconds.
+        context: The seconds that are seen before and after a block. By default enough for any of the filters.
+        eager: Whether a block takes in all scores that have their context, for filters to which cuts do not matter.
+        thresholds: If given, a block lacks the classes that cannot exceed theirs in it.
+    """
+
+    filters: Mapping[str, Filter]
+    block: float = BLOCK
+    context: float = 0.0
+    eager: bool = False
+    thresholds: Mapping[str, float] | None = None
+
+    def __post_init__(self) -> None:
+        self.context = self.context or max(CONTEXT, *(chosen.length for chosen in self.filters.values()))
         self.held: list[Scores] = []
         self._done = 0.0
 
@@ -130,11 +144,26 @@ class FilterStream:
         held = Scores.joined(self.held)
         start = self._done
         wanted = start + self.block
-        stop = held.boundary_before(wanted) if held.end > wanted + self.context else held.end
+        if held.end <= wanted + self.context:
+            stop = held.end
+        else:
+            stop = held.boundary_before(held.end - self.context if self.eager else wanted)
         seen = held.between(held.boundary_before(start - self.context), held.boundary_before(stop + self.context))
         self.held = [held.between(held.boundary_before(stop - self.context), np.inf)]
         self._done = stop
-        return postprocess({"": seen}, self.filters)[""].between(start, stop)
+        filters = self._worth_applying(seen)
+        filtered = postprocess({"": seen}, filters)[""] if filters else seen.only([])
+        return filtered.between(start, stop)
+
+    def _worth_applying(self, raw: Scores) -> Mapping[str, Filter]:
+        if self.thresholds is None:
+            return self.filters
+        peaks = dict(zip(raw.classes, raw.values.max(0, initial=0).tolist(), strict=True))
+        return {
+            name: chosen
+            for name, chosen in self.filters.items()
+            if peaks[name] >= self.thresholds[name] or not POSTPROCESSORS[chosen.method].never_rises
+        }
 
 
 def filter_recordings(raw: Mapping[str, Scores], filters: Mapping[str, Filter]) -> dict[str, Scores]:
@@ -154,10 +183,15 @@ class Stream:
     """Scores and events of one recording, as its audio comes in. `Detector.stream` makes one."""
 
     def __init__(
-        self, scores: ScoreStream, chosen: Postprocessing, block: float = BLOCK, context: float | None = None
+        self,
+        scores: ScoreStream,
+        chosen: Postprocessing,
+        block: float = BLOCK,
+        context: float = 0.0,
+        eager: bool = False,
     ) -> None:
         self._scores = scores
-        self._filter = FilterStream(chosen.filters, block, context)
+        self._filter = FilterStream(chosen.filters, block, context, eager, chosen.thresholds)
         self._thresholds = chosen.thresholds
         self._open: dict[str, Event] = {}
 

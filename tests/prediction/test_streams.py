@@ -87,3 +87,14 @@ def test_scores_are_final_within_the_stated_delay_at_any_rates(source_rate, mode
     step = round(source_rate * stream.delay / 40)
     for number in range(1, 120):
         assert number * step / source_rate - stream.push(np.zeros(step)).end <= stream.delay
+
+
+@pytest.mark.parametrize("method", ["median", "sebb", "segments"])
+def test_skipping_the_classes_under_their_thresholds_loses_no_event(method):
+    rng = np.random.default_rng(1)
+    values = np.repeat(rng.random((100, 4)) ** 8, 10, 0).astype(np.float32)
+    raw = Scores(np.arange(1001) / 10, values, tuple("abcd"))
+    filters, thresholds = dict.fromkeys(raw.classes, Filter.checked(method)), dict.fromkeys(raw.classes, 0.5)
+    plain, skipping = (FilterStream(filters, 2, 1, thresholds=one).push(raw, last=True) for one in (None, thresholds))
+    assert {len(block.classes) for block in skipping} >= {0, 1, 2}
+    assert [block.events(thresholds) for block in skipping] == [block.events(thresholds) for block in plain]

@@ -74,6 +74,9 @@ class Backbone(nn.Module):
         frames = self(mel)
         return frames.mean(2) if frames.ndim == 4 else frames
 
+    def settle(self, precision: str) -> None:
+        """The weights are final until `train` or `load_state_dict`, so a faster form of them may be kept."""
+
     def check_clip_length(self, seconds: float) -> None:
         """Refuse clips that are too short or too long for this backbone."""
         if not self.min_seconds <= seconds <= self.max_seconds:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
 from pmam_plugin.kernels.depthwise import DepthwiseConv
+from pmam_plugin.kernels.folding import Folded
 from pmam_plugin.models.backbones.base import Backbone
 from pmam_plugin.models.backbones.hub import load_timm_weights
 from pmam_plugin.models.front_ends import Band, FrontEnd
@@ -141,6 +142,8 @@ class EfficientNet(Backbone):
         self.coarse = nn.ModuleList(nn.Linear(inputs, width) for inputs in widths[1:])
         self.dropout = nn.Dropout(0.2)
         self.norm = nn.BatchNorm1d(width)  # what all frames share would otherwise drown their differences
+        self._folded = Folded()
+        self.register_load_state_dict_post_hook(EfficientNet._unsettle)
 
     @classmethod
     def pretrained(cls, weights: str | None, **options: Any) -> Self:
@@ -151,12 +154,23 @@ class EfficientNet(Backbone):
     def layer_groups(self) -> Sequence[nn.Module]:
         return list(self.net["blocks"].children())
 
+    def settle(self, precision: str) -> None:
+        self._folded.keep(self.net, precision)
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            self._unsettle()
+        return super().train(mode)
+
+    def _unsettle(self, *_: object) -> None:
+        self._folded = Folded()
+
     def forward(self, mel: Tensor) -> Tensor:
-        stages = self.layer_groups()
+        net: Any = self._folded.instead_of(self.net, mel)
         with torch.no_grad():
-            maps = self.net["bn1"](self.net["conv_stem"](as_picture(mel)))
+            maps = net["bn1"](net["conv_stem"](as_picture(mel)))
         steps = []  # of each stage that is read, `[B,S,bands*channels]`
-        for number, stage in enumerate(stages):
+        for number, stage in enumerate(net["blocks"]):
             with torch.set_grad_enabled(torch.is_grad_enabled() and number >= FROZEN_STAGES):
                 maps = stage(maps)
             if number in STRIDES:

@@ -1,0 +1,47 @@
+import pytest
+import torch
+from torch import nn
+
+from pmam_plugin.kernels.switch import without
+from pmam_plugin.models.backbones.efficientnet import EfficientNet
+
+
+@pytest.fixture
+def backbone():
+    backbone = EfficientNet(bands=32)
+    with torch.no_grad():
+        for norm in (module for module in backbone.modules() if isinstance(module, nn.BatchNorm2d)):
+            for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+                values.uniform_(0.5, 1.5)
+    return backbone.eval()
+
+
+@torch.no_grad()
+def test_a_settled_backbone_gives_the_same_frames_without_its_norms(backbone):
+    mel = torch.randn(2, 64, 32)
+    expected = backbone(mel)
+    state = backbone.state_dict().keys()
+    backbone.settle("fp32")
+    with torch.profiler.profile() as profile:
+        torch.testing.assert_close(backbone(mel), expected, rtol=1e-4, atol=1e-4)
+    assert [event.name for event in profile.events()].count("aten::batch_norm") == 1  # of the frames
+    assert backbone.state_dict().keys() == state
+    with without("folding"):
+        assert backbone(mel).equal(expected)
+    calls = []
+    backbone.net["blocks"][2].register_forward_hook(lambda *_: calls.append(1))
+    assert backbone(mel).equal(expected) and calls
+
+
+@pytest.mark.parametrize("by_training", [False, True])
+@torch.no_grad()
+def test_new_weights_are_used(backbone, by_training):
+    mel = torch.randn(1, 64, 32)
+    backbone.settle("fp32")
+    if by_training:
+        backbone.train().net["conv_stem"].weight.neg_()
+    else:
+        backbone.load_state_dict(EfficientNet(bands=32).state_dict())
+    with without("folding"):
+        expected = backbone.eval()(mel)
+    assert backbone(mel).equal(expected)
