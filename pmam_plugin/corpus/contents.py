@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pmam_plugin.corpus import maestro
 from pmam_plugin.corpus.data_file import Source
-from pmam_plugin.corpus.events import Event, Stretch
+from pmam_plugin.corpus.events import SHORTEST_STRETCH, Event, Stretch
 from pmam_plugin.corpus.roles import Role, kind_of
 from pmam_plugin.errors import InputError
 
@@ -28,9 +28,17 @@ class Recording:
     sample_rate: int = 0
     """The file's own."""
     excerpts: tuple[Stretch, ...] = ()
-    """Sorted, disjoint stretches. If there are any, a run uses only them."""
+    """Sorted, disjoint stretches. If there are any, a run uses only them, and labels are timed from their start."""
     cut_off: bool = False
     """Whether the file has lost its end. `duration` is then what survives."""
+
+    def time_in_file(self, time: float) -> float:
+        """For a time in what a run hears of it, which is its `excerpts` end to end."""
+        for onset, offset in self.excerpts:
+            if time < offset - onset - SHORTEST_STRETCH:
+                return onset + max(time, 0)
+            time -= offset - onset
+        return self.excerpts[-1][1] if self.excerpts else time
 
     @property
     def labels(self) -> list[str]:

@@ -37,7 +37,7 @@ def around(time: float) -> Stretch:
     return max(time - POINT_REACH, 0.0), time + POINT_REACH
 
 
-def _gaps(stretches: Iterable[Stretch], duration: float) -> list[Stretch]:
+def gaps(stretches: Iterable[Stretch], duration: float) -> list[Stretch]:
     """What the stretches leave uncovered between 0 and `duration`, in order."""
     gaps = []
     covered = 0.0
@@ -90,8 +90,8 @@ class TimedLabels:
         """Sorted, disjoint stretches in which a class without an event is not known to be absent."""
         doubtful = self.unknown + [around(point.onset) for point in self.points]
         if self.annotated:
-            doubtful += _gaps(self.annotated, duration)
+            doubtful += gaps(self.annotated, duration)
         if not doubtful:
             return ()
-        judged = _gaps(doubtful, duration)
-        return tuple(_gaps(judged, duration))
+        judged = gaps(doubtful, duration)
+        return tuple(gaps(judged, duration))

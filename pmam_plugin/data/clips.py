@@ -85,12 +85,8 @@ class Clips(Dataset[Batch]):
         return self.grid.frames_covering(self.audio[recording.path].samples)
 
     def seconds_in_file(self, recording: Recording, frame: int) -> float:
-        """When a frame starts. Of a recording with `excerpts`, only those are here, one clip each."""
-        seconds_a_frame = self.grid.hop / self.grid.sample_rate
-        if not recording.excerpts:
-            return frame * seconds_a_frame
-        excerpt, within = divmod(frame, self.grid.frames)
-        return recording.excerpts[excerpt][0] + within * seconds_a_frame
+        """When a frame starts."""
+        return recording.time_in_file(frame * self.grid.hop / self.grid.sample_rate)
 
     @property
     def splits_tagged_recordings(self) -> bool:

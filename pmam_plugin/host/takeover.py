@@ -16,6 +16,7 @@ from pmam_plugin.config.migration import migrated
 from pmam_plugin.corpus.contents import Corpus
 from pmam_plugin.corpus.roles import TEST_SPLITS, kind_of
 from pmam_plugin.errors import InputError
+from pmam_plugin.files import TRUNK
 from pmam_plugin.host.cleaning import ALL_SPLITS, read_stock_corpus, use_cleaned_lists, without_copies
 from pmam_plugin.host.compat import checkpoint_settings
 from pmam_plugin.host.datasets import ConvertedAudio
@@ -34,7 +35,7 @@ from pmam_plugin.models.pmam import Pmam
 from pmam_plugin.models.storage import build_model, describe_model, load_trunk
 from pmam_plugin.pipeline.heard import Hearing, finetuning_hearings, read_hearings
 from pmam_plugin.pipeline.run_context import RunContext
-from pmam_plugin.pipeline.stages import TRUNK, RunFolder
+from pmam_plugin.pipeline.stages import RunFolder
 from pmam_plugin.training.processes import Cluster
 
 Tree = dict[str, Any]

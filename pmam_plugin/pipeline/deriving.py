@@ -15,11 +15,11 @@ from pmam_plugin.corpus.survey import Spectrum, Survey, durations_of, survey_of
 from pmam_plugin.errors import some_of
 from pmam_plugin.evaluation.candidates import median_candidates, sebb_candidates
 from pmam_plugin.evaluation.selection import DESED_CLASSES
+from pmam_plugin.files import TRUNK
 from pmam_plugin.models.front_ends import Band
 from pmam_plugin.models.storage import load_trunk
 from pmam_plugin.pipeline.choices import Choice, unless_given
 from pmam_plugin.pipeline.network_choices import CLIP_LENGTH, MOST_FRAMES, choose_network
-from pmam_plugin.pipeline.stages import TRUNK
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pmam_plugin.corpus.roles import TRAINING_SPLITS, VALIDATION_SPLITS
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.relabelling import with_own_labels, without_times
+from pmam_plugin.files import MODEL, TRUNK
 from pmam_plugin.models.building import add_heads
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
@@ -17,7 +18,7 @@ from pmam_plugin.pipeline.locating import locate_tags, long_tagged_recordings, w
 from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.scoring import deferred_validation_score, validation_inputs
 from pmam_plugin.pipeline.self_training import has_gaps, labels_from_detector, pseudo_strong_labels, self_labelled_clips
-from pmam_plugin.pipeline.stages import MODEL, TRUNK, Facts, Stage
+from pmam_plugin.pipeline.stages import Facts, Stage
 from pmam_plugin.pipeline.two_stage import pseudo_weak_labels, tagged_clips, tagging_score
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.training.keep_best import KeepBest, Score

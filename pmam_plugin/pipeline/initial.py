@@ -7,17 +7,17 @@ from typing import Any
 from pmam_plugin.config import Config
 from pmam_plugin.config.migration import fingerprinted
 from pmam_plugin.errors import InputError
-from pmam_plugin.files import content_fingerprint, fingerprint
+from pmam_plugin.files import TRUNK, content_fingerprint, fingerprint
 from pmam_plugin.models.building import build_trunk
 from pmam_plugin.models.storage import DESCRIPTION, WEIGHTS, load_trunk, save_model
-from pmam_plugin.pipeline.stages import TRUNK, RunFolder, Stage
+from pmam_plugin.pipeline.stages import RunFolder, Stage
 
 
 def initial_trunk(folder: RunFolder, config: Config, clip_seconds: float) -> Stage:
     """The stage that holds a new trunk on the backbone's pretrained weights, or the trunk of `start_from`."""
     if config.start_from and not (config.start_from / TRUNK / DESCRIPTION).exists():
         raise InputError(f"{config.start_from}: not a finished run; it has no {TRUNK} folder.")
-    model = _trunk_fingerprint(config.start_from / TRUNK) if config.start_from else _model_inputs(config)
+    model = _trunk_fingerprint(config.start_from / TRUNK) if config.start_from else model_inputs(config)
     inputs = {"model": model, "clip_seconds": float(clip_seconds)}
     return folder.stage("initial", inputs, partial(_on_main, folder, config, clip_seconds))
 
@@ -27,7 +27,8 @@ def _trunk_fingerprint(folder: Path) -> str:
     return fingerprint([content_fingerprint(folder / name) for name in (DESCRIPTION, WEIGHTS)])
 
 
-def _model_inputs(config: Config) -> dict[str, Any]:
+def model_inputs(config: Config) -> dict[str, Any]:
+    """The model's settings, as they go into a fingerprint."""
     settings = fingerprinted(config)["model"]
     backbone = _with_weights_by_content(settings["backbone"])
     return settings | {"backbone": backbone | {"options": _with_weights_by_content(backbone["options"])}}

@@ -8,9 +8,10 @@ import numpy as np
 
 from pmam_plugin.data.bags import FEW_PARTS, choose_witnesses
 from pmam_plugin.data.clips import Clips
+from pmam_plugin.files import MODEL
 from pmam_plugin.models.storage import load_model
 from pmam_plugin.pipeline.run_context import RunContext
-from pmam_plugin.pipeline.stages import MODEL, Stage
+from pmam_plugin.pipeline.stages import Stage
 from pmam_plugin.pipeline.two_stage import tag_clips
 
 WITNESSES = "witnesses.npy"

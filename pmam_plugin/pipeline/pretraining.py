@@ -17,12 +17,13 @@ from torch.utils.tensorboard import SummaryWriter
 from pmam_plugin.corpus.roles import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ShardedArrays, WithArrays
+from pmam_plugin.files import TRUNK
 from pmam_plugin.hardware import autocast, full_precision
 from pmam_plugin.models.pmam import Layer, PmamTrunk
 from pmam_plugin.models.storage import load_trunk, save_model, save_weights
 from pmam_plugin.pipeline.feeding import backbone_revision, phase_inputs, training_feed
 from pmam_plugin.pipeline.run_context import RunContext
-from pmam_plugin.pipeline.stages import TRUNK, Facts, Stage
+from pmam_plugin.pipeline.stages import Facts, Stage
 from pmam_plugin.pipeline.storing import store_arrays
 from pmam_plugin.prototypes.clustering import Prototypes
 from pmam_plugin.prototypes.diagnosis import count_alive

@@ -93,8 +93,12 @@ def _write(
 
 
 def _mistakes(run: RunContext, assessment: Facts) -> list[ShownMistake]:
-    paths = {recording.id: recording.path for recording in run.corpus.splits[assessment["split"]].recordings}
-    return [show_mistake(one, run.audio[paths[one["clip"]]], run.grid.sample_rate) for one in assessment["mistakes"]]
+    recordings = {recording.id: recording for recording in run.corpus.splits[assessment["split"]].recordings}
+    shown = []
+    for mistake in assessment["mistakes"]:
+        recording = recordings[mistake["clip"]]
+        shown.append(show_mistake(mistake, recording, run.audio[recording.path], run.grid.sample_rate))
+    return shown
 
 
 @torch.no_grad()

@@ -20,7 +20,7 @@ from pmam_plugin.corpus.roles import TRAINING_SPLITS, VALIDATION_SPLITS
 from pmam_plugin.corpus.summary import describe, describe_copies
 from pmam_plugin.data.excerpting import cap_unlabelled
 from pmam_plugin.errors import InputError
-from pmam_plugin.files import CONFIG, write_text
+from pmam_plugin.files import CONFIG, MODEL, TRUNK, write_text
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.models.storage import load_model, load_trunk
 from pmam_plugin.pipeline.choices import describe_choices
@@ -41,9 +41,10 @@ from pmam_plugin.pipeline.pretraining import Pretrained, pretrain
 from pmam_plugin.pipeline.provenance import provenance
 from pmam_plugin.pipeline.publishing import publish
 from pmam_plugin.pipeline.reporting import REPORT, report
+from pmam_plugin.pipeline.reusing import Reuse
 from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.scoring import finish_detector
-from pmam_plugin.pipeline.stages import CHOICES, MODEL, TRUNK, Facts, RunFolder, Stage
+from pmam_plugin.pipeline.stages import CHOICES, Facts, RunFolder, Stage
 from pmam_plugin.pipeline.storing import embed_once
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.prediction.detector import model_folder
@@ -53,16 +54,17 @@ log = logging.getLogger(__name__)
 
 
 class _Inherited(NamedTuple):
-    """What was heard by the models that a run builds on."""
+    """What was heard by the models that fine-tuning builds on."""
 
     by_trunk: list[Hearing]
     by_labeller: list[Hearing]
 
     @classmethod
-    def read(cls, config: Config) -> "_Inherited":
+    def read(cls, config: Config, reused: Stage | None) -> "_Inherited":
+        start = reused.folder if reused else config.start_from
         labeller = config.finetune.self_training_from
         return cls(
-            read_hearings(config.start_from / TRUNK) if config.start_from else [],
+            read_hearings(start / TRUNK) if start else [],
             read_hearings(model_folder(Path(labeller))) if labeller else [],
         )
 
@@ -91,14 +93,22 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
             trunk = load_trunk(initial.folder / TRUNK)
             context = _open(derived, folder, trunk)
             choices = cluster.on_main(partial(_record_settings, derived, Path(data_file), folder.path / CONFIG))
-            inherited = _Inherited.read(config)
+            reuse = Reuse(context, initial, config, derived.corpus)
+            reused = reuse.earlier_trunk()
+            ready = initial if config.start_from else reused
+            inherited = _Inherited.read(config, reused)
             context, overlap = without_heard(context, [*inherited.by_trunk, *inherited.by_labeller])
             finetunes = bool(labelled_splits(context.corpus)) and not pretrain_only
-            if trunk.embedding_source == "backbone" and (finetunes or not config.start_from):
+            if trunk.embedding_source == "backbone" and (finetunes or not ready):
                 context = embed_once(context, initial, trunk)
             del trunk  # each stage loads its own
             results = {"choices": choices, "heard": overlap}
-            return _train_and_publish(context, initial, inherited, results, finetunes=finetunes)
+            pretrained = Pretrained(ready) if ready else pretrain(context, initial)
+            if pretrained.trunk not in (initial, ready):
+                heard = hearing_of(context, "unlabelled", TRAINING_SPLITS)
+                reuse.remember(pretrained.trunk, heard)
+                inherited = inherited._replace(by_trunk=[heard])
+            return _finetune_and_publish(context, pretrained, inherited, results, finetunes=finetunes)
 
 
 def _read_and_derive(config: Config, data_file: Path) -> Derived:
@@ -121,10 +131,10 @@ def _open(derived: Derived, folder: RunFolder, trunk: Trunk) -> RunContext:
     clip_seconds = trunk.grid.samples / trunk.grid.sample_rate
     corpus = cap_unlabelled(corpus, config.max_unlabelled_hours, clip_seconds, config.seed)
     run = RunContext.open(config, folder, corpus, trunk)
-    copies = run.cluster.on_main(partial(find_copies, corpus, run.audio))
+    copies = run.cluster.on_main(partial(find_copies, run.corpus, run.audio))
     for note in describe_copies(copies):
         log.warning("%s", note)
-    return replace(run, corpus=corpus.without(copies))
+    return replace(run, corpus=run.corpus.without(copies))
 
 
 def _record_settings(derived: Derived, data_file: Path, path: Path) -> list[Facts]:
@@ -142,14 +152,11 @@ def _record_settings(derived: Derived, data_file: Path, path: Path) -> list[Fact
     return choices
 
 
-def _train_and_publish(
-    run: RunContext, initial: Stage, inherited: _Inherited, results: Facts, *, finetunes: bool
+def _finetune_and_publish(
+    run: RunContext, pretrained: Pretrained, inherited: _Inherited, results: Facts, *, finetunes: bool
 ) -> Facts:
-    pretrained = Pretrained(initial) if run.config.start_from else pretrain(run, initial)
     outputs = {TRUNK: pretrained.trunk.folder / TRUNK}
-    heard = {
-        TRUNK: inherited.by_trunk if pretrained.trunk is initial else [hearing_of(run, "unlabelled", TRAINING_SPLITS)]
-    }
+    heard = {TRUNK: inherited.by_trunk}
     if finetunes:
         model = finetune(run, pretrained.trunk)
         finished = finish_detector(run, model.id, partial(_untuned_detector, run, model), model.facts["model"])

@@ -16,6 +16,7 @@ from pmam_plugin.corpus.roles import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ClipArrays
 from pmam_plugin.data.clips import Clips
+from pmam_plugin.data.excerpting import with_short_held_out
 from pmam_plugin.data.hdf5 import EmbeddingFiles
 from pmam_plugin.data.sampling import loader
 from pmam_plugin.errors import InputError
@@ -44,6 +45,7 @@ class RunContext:
     def open(cls, config: Config, folder: RunFolder, corpus: Corpus, trunk: Trunk) -> "RunContext":
         """Convert the corpus's audio for that trunk."""
         files = _embedding_files(config, corpus, trunk)
+        corpus = with_short_held_out(corpus)
         audio = convert_audio(corpus, trunk.grid.sample_rate, folder.cluster)
         return cls(config, folder, corpus, trunk.grid, audio, files)
 

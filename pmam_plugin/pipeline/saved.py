@@ -11,13 +11,13 @@ from pmam_plugin.corpus import maestro
 from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.corpus.roles import TEST_SPLITS
 from pmam_plugin.evaluation.tuning import check_postprocessing
-from pmam_plugin.files import content_fingerprint, describing, read_text
+from pmam_plugin.files import MODEL, content_fingerprint, describing, read_text
 from pmam_plugin.pipeline.heard import HEARD, heard_file_content, hearing_of, read_hearings, without_heard
 from pmam_plugin.pipeline.provenance import provenance
 from pmam_plugin.pipeline.publishing import publish
 from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.scoring import REVISION, finish_detector, score_splits, scored_outputs
-from pmam_plugin.pipeline.stages import CHOICES, MODEL, Facts, RunFolder
+from pmam_plugin.pipeline.stages import CHOICES, Facts, RunFolder
 from pmam_plugin.prediction.detector import Detector, model_folder
 from pmam_plugin.training.processes import Cluster
 

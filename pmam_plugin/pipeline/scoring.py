@@ -19,9 +19,10 @@ from pmam_plugin.evaluation.score_files import write_score_folder
 from pmam_plugin.evaluation.scores import Scores, average
 from pmam_plugin.evaluation.selection import Criterion
 from pmam_plugin.evaluation.tuning import candidates_by_class, tune_filters, tune_thresholds, untuned_filters
+from pmam_plugin.files import MODEL
 from pmam_plugin.models.macs import count_macs
 from pmam_plugin.pipeline.run_context import RunContext
-from pmam_plugin.pipeline.stages import MODEL, Facts, Stage
+from pmam_plugin.pipeline.stages import Facts, Stage
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.prediction.streams import filter_recordings
 

@@ -17,12 +17,12 @@ from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.relabelling import with_own_labels
 from pmam_plugin.evaluation.scores import Scores
-from pmam_plugin.files import content_fingerprint
+from pmam_plugin.files import MODEL, content_fingerprint
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model
 from pmam_plugin.pipeline.run_context import RunContext
 from pmam_plugin.pipeline.scoring import score_split
-from pmam_plugin.pipeline.stages import MODEL, Stage
+from pmam_plugin.pipeline.stages import Stage
 from pmam_plugin.pipeline.storing import store_arrays
 from pmam_plugin.prediction.detector import Detector, model_folder
 

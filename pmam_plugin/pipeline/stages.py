@@ -17,7 +17,18 @@ from tqdm import tqdm
 from pmam_plugin.config.loading import read_yaml
 from pmam_plugin.config.migration import is_stored_config
 from pmam_plugin.errors import InputError, some_of
-from pmam_plugin.files import CONFIG, RESULTS, RUN_FORMAT, fingerprint, read_versioned, remove, write_json, write_text
+from pmam_plugin.files import (
+    CONFIG,
+    MODEL,
+    RESULTS,
+    RUN_FORMAT,
+    TRUNK,
+    fingerprint,
+    read_versioned,
+    remove,
+    write_json,
+    write_text,
+)
 from pmam_plugin.pipeline.energy import ENERGY, emissions_files, tracking_energy
 from pmam_plugin.pipeline.integrity import damaged_files, file_digests
 from pmam_plugin.training.loop import CHECKPOINT
@@ -28,8 +39,6 @@ log = logging.getLogger(__name__)
 RECORD = "stage.json"
 CLOCK = "seconds.txt"
 CHOICES = "choices.json"  # in a model's folder: what was derived from the data, and why
-MODEL = "model"
-TRUNK = "trunk"
 OUTPUTS = (RESULTS, MODEL, TRUNK, "scores", "reference", ENERGY, "report.html")
 Facts = dict[str, Any]
 Work = Callable[[Path], Facts | None]
@@ -84,14 +93,21 @@ class RunFolder:
         """
         if revision:
             inputs = {"revision": revision, "inputs": inputs}
-        folder = self.path / "stages" / f"{name}-{fingerprint(RUN_FORMAT, self.seed, inputs)[:10]}"
-        if self.cluster.on_main(partial(_keep_if_whole, folder)):
+        folder = self._folder(name, inputs)
+        if self.has_done(name, inputs):
             log.info("%s: already done", name)
         else:
             self._run(name, folder, inputs, work)
         record = self.cluster.on_main(partial(read_versioned, folder / RECORD, RUN_FORMAT))
         self.finished.append(Stage(name, folder, record["facts"], record["seconds"]))
         return self.finished[-1]
+
+    def has_done(self, name: str, inputs: object) -> bool:
+        """Whether that stage is there and whole."""
+        return self.cluster.on_main(partial(_keep_if_whole, self._folder(name, inputs)))
+
+    def _folder(self, name: str, inputs: object) -> Path:
+        return self.path / "stages" / f"{name}-{fingerprint(RUN_FORMAT, self.seed, inputs)[:10]}"
 
     def _claim(self, lock: BaseFileLock) -> None:
         foreign = [name for name in (*OUTPUTS, CONFIG) if (self.path / name).exists()]

@@ -12,10 +12,11 @@ from pmam_plugin.config.decoding_settings import DecodeSettings
 from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.relabelling import with_tags
+from pmam_plugin.files import MODEL
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model
 from pmam_plugin.pipeline.run_context import RunContext
-from pmam_plugin.pipeline.stages import MODEL, Facts, Stage
+from pmam_plugin.pipeline.stages import Facts, Stage
 from pmam_plugin.prediction import Scorer
 
 WEAK_SED = DecodeSettings(temperature=1, clip_score="only")

@@ -71,12 +71,16 @@ def _excerpt(clips: Clips, recording: Recording, first: int, frames: int) -> Exc
     return Excerpt(recording.path.name, clips.seconds_in_file(recording, first), playable(audio, sample_rate))
 
 
-def show_mistake(mistake: Mapping[str, Any], audio: CachedAudio, sample_rate: int) -> ShownMistake:
+def show_mistake(
+    mistake: Mapping[str, Any], recording: Recording, audio: CachedAudio, sample_rate: int
+) -> ShownMistake:
     """The mistake with a little of the recording on either side. Of a long one, only the beginning."""
     speed = playback_speed(sample_rate)
     start = max(mistake["onset"] - MISTAKE_CONTEXT * speed, 0)
     stop = min(mistake["offset"] + MISTAKE_CONTEXT * speed, start + LONGEST_MISTAKE * speed)
     samples = audio.read(min(round(start * sample_rate), audio.samples - 1), round(stop * sample_rate))
     marked = (np.array([mistake["onset"], mistake["offset"]]) - start) * sample_rate / len(samples)
-    picture = data_address("image/jpeg", figures.thumbnail(samples, *marked))
-    return ShownMistake(mistake, playable(samples, sample_rate), picture)
+    picture = data_address("image/jpeg", figures.thumbnail(samples, marked.tolist()))
+    onset = recording.time_in_file(mistake["onset"])
+    in_file = {"onset": onset, "offset": onset + mistake["offset"] - mistake["onset"]}
+    return ShownMistake({**mistake, **in_file}, playable(samples, sample_rate), picture)

@@ -38,13 +38,14 @@ def overview_spectrogram(
     return 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(fft_size))) + 1e-7)
 
 
-def thumbnail(audio: np.ndarray, marked_from: float, marked_to: float) -> bytes:
-    """A small spectrogram as a JPEG, with a bar over the part between those two shares of its length."""
+def thumbnail(audio: np.ndarray, marked: Sequence[float] = ()) -> bytes:
+    """A small spectrogram as a JPEG, with a bar over the part between the two `marked` shares of its length."""
     decibels = overview_spectrogram([audio], len(audio), THUMBNAIL_COLUMNS, THUMBNAIL_FFT_SIZE).T
     floor, top = np.percentile(decibels, [20, 100])
-    first = int(marked_from * THUMBNAIL_COLUMNS)
-    decibels[-8:] = floor
-    decibels[-5:, first : max(round(marked_to * THUMBNAIL_COLUMNS), first + 1)] = top + 1
+    if marked:
+        first = int(marked[0] * THUMBNAIL_COLUMNS)
+        decibels[-8:] = floor
+        decibels[-5:, first : max(round(marked[1] * THUMBNAIL_COLUMNS), first + 1)] = top + 1
     buffer = io.BytesIO()
     matplotlib.image.imsave(buffer, decibels, vmin=floor, vmax=top + 1, cmap="magma", origin="lower", format="jpeg")
     return buffer.getvalue()

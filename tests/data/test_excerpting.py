@@ -3,13 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soundfile
-from conftest import quick_config
+from conftest import edited_data, noise, quick_config
 
 from pmam_plugin import pipeline
 from pmam_plugin.corpus.contents import Recording
+from pmam_plugin.corpus.events import Event, TimedLabels, gaps
+from pmam_plugin.corpus.labels import write_timed
 from pmam_plugin.corpus.reading import load_corpus
 from pmam_plugin.data.clips import Clips
-from pmam_plugin.data.excerpting import cap_unlabelled
+from pmam_plugin.data.excerpting import cap_unlabelled, with_short_held_out
+from pmam_plugin.evaluation.score_files import read_scores
 
 
 def with_durations(data_file, durations):
@@ -59,3 +62,47 @@ def test_a_run_converts_and_hears_only_the_sample(tmp_path, monkeypatch):
     assert sorted(start // (20 * 16_000) for start in starts) == [0, 1, 2, 3, 4, 5]
     cached = sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*") if path.is_file())
     assert cached == pytest.approx(12 * 16_000 * 2, rel=0.02)
+
+
+def partly_annotated(data_file, split, seed):
+    """Ten recordings of an hour, each with three annotated stretches that hold an event. One ends with its file."""
+    rng = np.random.default_rng(seed)
+    recordings = []
+    for number in range(10):
+        onsets = [*sorted(rng.uniform([0, 1800], [1700, 3500]).round(3).tolist()), 3597.5]
+        events = tuple(Event(onset + 1, onset + 2.5, "a") for onset in onsets)
+        unjudged = TimedLabels(annotated=[(onset, onset + 3) for onset in onsets]).unjudged(3600.5)
+        recordings.append(Recording(str(number), data_file / str(number), 3600.5, events, unjudged=unjudged))
+    corpus = load_corpus(data_file)
+    return replace(corpus, splits={split: replace(corpus.splits[split], recordings=tuple(recordings))})
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("split", ["strong", "test"])
+def test_hours_around_a_few_annotated_stretches_shrink_and_every_label_keeps_its_audio(data_file, split, seed):
+    corpus = partly_annotated(data_file, split, seed)
+    short = with_short_held_out(cap_unlabelled(corpus, 0.1, 2.56, seed))
+    assert with_short_held_out(short) == short
+    assert 300 < sum(recording.duration for recording in short.splits[split].recordings) < 600
+    for whole, part in zip(corpus.splits[split].recordings, short.splits[split].recordings, strict=True):
+        assert part.id == whole.id + (".judged" if split == "test" else "")
+        assert part.duration == pytest.approx(np.diff(part.excerpts).sum())
+        before, after = ([*(e[:2] for e in r.events), *gaps(r.unjudged, r.duration)] for r in (whole, part))
+        in_file = [(part.time_in_file(onset), part.time_in_file(onset) + offset - onset) for onset, offset in after]
+        np.testing.assert_allclose(in_file, before, atol=1e-5)
+
+
+def test_a_run_scores_and_reports_the_judged_parts_of_a_long_test(data_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("pmam_plugin.data.excerpting.MOST_UNJUDGED_HOURS", 0.01)
+    (tmp_path / "long").mkdir()
+    soundfile.write(tmp_path / "long/night.wav", noise(120), 16_000)
+    label = load_corpus(data_file).classes[0]
+    table = tmp_path / "long.tsv"
+    write_timed(table, {"night.wav": TimedLabels([Event(101, 102, label)], annotated=[(100, 103)])})
+    data = edited_data(
+        data_file, tmp_path / "data.yaml", without=["test"], test_folder=tmp_path / "long", test_tsv=table
+    )
+    pipeline.run(quick_config("pretrain.iterations=0", "report=true"), data, tmp_path / "run")
+    (scores,) = tmp_path.glob("run/scores/median/*")
+    assert (scores.name, read_scores(scores).end) == ("night.judged.tsv", 13)
+    assert "101.000 to 102.000 s" in (tmp_path / "run/report.html").read_text()
