@@ -11,8 +11,10 @@ from pmam_plugin.errors import InputError
 
 def init(
     folder: Annotated[Path, Argument(help="Recordings, at any depth. Those with no labels become unlabelled audio.")],
-    out: Annotated[Path, Option(help="A new or empty folder, for data.yaml and its tables.")],
-    labels: Annotated[list[Path] | None, Argument(help="Tables, Audacity or Raven files, or folders of them.")] = None,
+    out: Annotated[
+        Path, Option(help="Gets data.yaml and its tables. The same again adds labels and keeps the splits.")
+    ],
+    labels: Annotated[list[Path] | None, Argument(help="Tables, Audacity or Raven files, or their folders.")] = None,
     validation: Annotated[float, Option(help="Share of the recordings with timed labels.")] = 0.15,
     test: Annotated[float, Option(help="Likewise.")] = 0.15,
     group: Annotated[str | None, Option(help="A regular expression. Paths with the same match stay together.")] = None,
@@ -62,6 +64,36 @@ def init(
         point_seconds=point_seconds,
     )
     _summarise(data)
+
+
+def suggest(
+    run: Annotated[Path, Argument(help="A run, even one that had no labels.")],
+    folder: Annotated[Path, Argument(help="Recordings, at any depth.")],
+    out: Annotated[Path, Option(help="A new or empty folder.")],
+    minutes: Annotated[float, Option(help="Of audio to suggest.")] = 10,
+    seconds: Annotated[float | None, Option(help="The longest stretch; by default 3, or more for long frames.")] = None,
+    search_hours: Annotated[float, Option(help="Of more audio than this, an even sample is searched.")] = 10,
+    channel: Annotated[int | None, Option(min=1, help="Hear only this channel; by default as in the run.")] = None,
+    device: Annotated[str | None, Option(help="cpu or cuda:1; by default a GPU, if any.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Pick the stretches most worth labelling, for Raven or Audacity. `init` takes the corrected files back."""
+    from pmam_plugin import labelling
+    from pmam_plugin.corpus.suggested import PAGE
+
+    suggestions = labelling.suggest(
+        run,
+        folder,
+        out,
+        minutes=minutes,
+        seconds=seconds,
+        search_hours=search_hours,
+        channel=channel,
+        device=device,
+        seed=seed,
+    )
+    recordings = {suggestion.recording for suggestion in suggestions}
+    print(f"{len(suggestions)} stretches of {len(recordings)} recordings are suggested. Begin with {out / PAGE}")
 
 
 def _assignments(option: str, values: list[str] | None) -> list[tuple[str, str]]:
@@ -123,4 +155,4 @@ def download(
     print(f"Train with --data {out / 'data.yaml'}")
 
 
-COMMANDS = (init, synthesize, check, download)
+COMMANDS = (init, suggest, synthesize, check, download)

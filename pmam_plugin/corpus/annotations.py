@@ -13,6 +13,7 @@ from pmam_plugin.corpus.class_names import ClassNames, Mark
 from pmam_plugin.corpus.events import Event, TimedLabels
 from pmam_plugin.corpus.label_formats import FORMATS_READ, LABEL_SUFFIXES, LabelFile, NotLabelsError, read_label_file
 from pmam_plugin.corpus.labels import read_timed_row
+from pmam_plugin.corpus.suggested import MANIFEST, PAGE, Round, round_of
 from pmam_plugin.corpus.tables import Row, naming_hint
 from pmam_plugin.corpus.tags import TagReader
 from pmam_plugin.errors import Faults, InputError, some_of
@@ -53,6 +54,8 @@ class Annotations:
     tags: dict[Path, set[str | Mark]] = field(init=False, default_factory=dict)
     missing: set[str] = field(init=False, default_factory=set)
     """Names in the labels that no recording has."""
+    rounds: list[dict[Path, set[str]]] = field(init=False, default_factory=list)
+    """The classes of each timed recording: in the ordinary labels, and then after each round of suggestions."""
 
     @property
     def events(self) -> dict[Path, list[Event]]:
@@ -62,20 +65,42 @@ class Annotations:
     def read(self, sources: Sequence[Path]) -> None:
         """Add the labels in those files and folders. One error names every bad file and row."""
         faults = Faults()
-        claims = []
+        claims: list[_Claim] = []
+        suggested: dict[Path, list[_Claim]] = defaultdict(list)
         for source in sources:
             with faults.collecting():
                 for file in self._label_files(source, faults):
                     with faults.collecting():
-                        claims += self._claims(file, faults)
+                        origin = round_of(file)
+                        (suggested[origin] if origin else claims).extend(self._claims(file, faults))
         claims = self._without_namesakes(claims)
         # Timed labels first: their classes show which commas in tags belong to a name.
         for claim in claims:
             if claim.file.is_timed:
                 with faults.collecting():
                     self._add_timed(claim, faults)
+        self._end_round()
+        for origin, of_round in suggested.items():
+            with faults.collecting():
+                self._add_suggested(Round(origin), self._without_namesakes(of_round), faults)
         self._add_tags([claim for claim in claims if not claim.file.is_timed], faults)
         faults.raise_any()
+
+    def _end_round(self) -> None:
+        self.rounds.append({path: {event.label for event in events} for path, events in self.events.items()})
+
+    def _add_suggested(self, suggestions: Round, claims: Sequence[_Claim], faults: Faults) -> None:
+        gone_through = {path for path, labels in self.timed.items() if not labels.annotated}
+        for claim in claims:
+            with faults.collecting():
+                if not claim.file.is_timed:
+                    raise InputError(f"{claim.file.path}: is among suggestions, but has no times. Keep it elsewhere.")
+                if rows := suggestions.labels_in(claim.recording, list(map(_in_own_file, claim.rows)), faults):
+                    self._add_timed(replace(claim, rows=rows), faults)
+        for path in gone_through:  # one more stretch must not make the rest unjudged
+            self.timed[path].annotated = []
+        self._end_round()
+        suggestions.report_unchecked()
 
     def _label_files(self, source: Path, faults: Faults) -> Iterator[LabelFile]:
         if not source.is_dir():
@@ -89,7 +114,8 @@ class Annotations:
                     yield file
                 else:
                     passed_over.append(path)
-        others = passed_over + [path for path in listing.others if path.suffix.lower() not in AUDIO_SUFFIXES]
+        unknown = [path for path in listing.others if path.name not in (MANIFEST, PAGE)]
+        others = passed_over + [path for path in unknown if path.suffix.lower() not in AUDIO_SUFFIXES]
         if len(passed_over) == len(listing.files):
             held = f" It holds {some_of(path.name for path in others)}." if others else ""
             raise InputError(f"{source}: holds no label files.{held} {FORMATS_READ} {naming_hint('event_label')}")

@@ -161,7 +161,7 @@ def write_data_file(folder: Path, sources: Mapping[str, Source], options: DataOp
 
 @contextmanager
 def corpus_folder(out: Path) -> Iterator[Path]:
-    """Yield a draft folder, whose content is in the new or empty folder `out` if the block succeeds."""
+    """Yield a draft folder, whose content is in the folder `out` if the block succeeds."""
     if not out.exists():
         with replacing(out.resolve()) as draft:
             draft.mkdir()
@@ -171,4 +171,4 @@ def corpus_folder(out: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".", suffix=".draft", dir=out.resolve()) as name:
         yield Path(name)
         for path in sorted(Path(name).iterdir(), key=lambda path: path.name == DATA_FILE_NAME):
-            path.rename(out / path.name)
+            path.replace(out / path.name)

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,19 +15,20 @@ from pmam_plugin.corpus.annotations import Annotations
 from pmam_plugin.corpus.class_names import ClassNames, Mark
 from pmam_plugin.corpus.copies import originals_of, sketch_all
 from pmam_plugin.corpus.data_file import DATA_FILE_NAME, DataOptions, Source, corpus_folder, write_data_file
+from pmam_plugin.corpus.earlier import SPARE, SPLITS, Earlier, keep_a_copy
 from pmam_plugin.corpus.events import TimedLabels
 from pmam_plugin.corpus.label_formats import LABEL_SUFFIXES
 from pmam_plugin.corpus.labels import ids_of, report_points, write_timed
-from pmam_plugin.corpus.roles import Role, kind_of
-from pmam_plugin.corpus.splitting import assign, check_shares, related
+from pmam_plugin.corpus.placing import Place, Placer
+from pmam_plugin.corpus.roles import kind_of
+from pmam_plugin.corpus.splitting import check_shares, related
 from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.corpus.tags import write_weak
 from pmam_plugin.errors import Faults, InputError, some_of
-from pmam_plugin.files import require_empty
 
 log = logging.getLogger(__name__)
 
-TIMED_SPLITS: dict[Role, str] = {"training": "strong", "validation": "synth_val", "test": "test"}
+TIMED_SPLITS: dict[Place, str] = {"training": "strong", "validation": "synth_val", "test": "test"}
 
 
 def initialise(
@@ -48,7 +49,7 @@ def initialise(
     Args:
         folder: Holds the recordings, at any depth.
         labels: Label files, or folders of them.
-        out: A new or empty folder.
+        out: A new or empty folder, or that of an earlier call, whose recordings then keep their roles.
         validation: The share of the recordings with timed labels to hold out for validation.
         test: Likewise.
         group: A regular expression. Recordings whose paths give it the same match stay together.
@@ -61,39 +62,35 @@ def initialise(
         The path of data.yaml.
     """
     options = options or DataOptions()
-    require_empty(out)
     check_shares(validation, test)
     audio = AudioFolder(folder, any_depth=True)
     others = [path for path in audio.listing.others if not labels or path.suffix.lower() not in LABEL_SUFFIXES]
     report_passed_over(folder, others)
     if not audio.files:
         raise InputError(f"{folder}: is not a folder that holds audio files.")
+    earlier = Earlier.read(out, audio)
+    channel = options.channel or earlier.options.channel
     same_source = _same_source(audio, group) if group else []
 
     names = ClassNames(wanted=options.only_classes, merged=options.merge_classes)
     annotations = Annotations(audio, names, options.columns, as_tags)
-    recordings = _read_and_check(annotations, labels, options.channel)
+    recordings = _read_and_check(annotations, labels, channel)
     timed = dict(annotations.timed)
     if point_seconds:
         timed = {path: _with_points_as_events(found, point_seconds, path) for path, found in timed.items()}
     report_points({audio.name_of(path): found for path, found in timed.items()}, folder)
+    earlier.check_nothing_lost(timed, annotations.tags.keys(), out)
 
-    families = same_source + _same_sound(recordings, sorted(timed), options.channel)
-    groups = related(audio.files, families)
-    splits = _split(groups, set(recordings), timed, annotations.tags, validation, test, seed)
-    audio_folder = Path(os.path.relpath(folder.resolve(), out.resolve()))
-    with corpus_folder(out) as draft:
-        sources = {}
-        for split, paths in splits.items():
-            table = draft / f"{split}.tsv"
-            sources[split] = Source(audio_folder, kind_of(split).labelling, Path(table.name))
-            if split == "unlabeled":
-                write_table(table, ["filename"], [[audio.name_of(path)] for path in paths])
-            elif split == "weak":
-                write_weak(table, {audio.name_of(path): _written_tags(annotations.tags[path]) for path in paths})
-            else:
-                write_timed(table, {audio.name_of(path): timed[path] for path in paths})
-        write_data_file(draft, sources, DataOptions(channel=options.channel))
+    families = same_source + _same_sound(recordings, sorted(timed), channel)
+    places = _places(Placer(related(audio.files, families), validation, test, seed), annotations, earlier)
+    splits = _split(recordings, places, timed.keys(), annotations.tags.keys())
+    classes_of = annotations.rounds[-1]
+    classes = {split: {name for path in splits[split] for name in classes_of[path]} for split in TIMED_SPLITS.values()}
+    _report_absent_classes(classes, {"synth_val": validation, "test": test})
+    tags = {tag for path in splits["weak"] for tag in annotations.tags[path] if isinstance(tag, str)}
+    for path in splits["synth_val"] + splits["test"]:
+        timed[path] = _with_only_known_classes(timed[path], classes["strong"] | tags, path)
+    _write(out, audio, splits, timed, annotations.tags, earlier.options.model_copy(update={"channel": channel}))
     return out / DATA_FILE_NAME
 
 
@@ -176,36 +173,82 @@ def _same_sound(recordings: Sequence[Path], timed: Sequence[Path], channel: int 
     return [[path, *originals] for path, originals in copies.items()]
 
 
-def _split(
-    groups: Sequence[Sequence[Path]],
-    usable: set[Path],
-    timed: Mapping[Path, TimedLabels],
-    tags: Mapping[Path, object],
-    validation: float,
-    test: float,
-    seed: int,
-) -> dict[str, list[Path]]:
-    """Only timed labels can be scored, so only they are held out. Their relatives cannot be trained on."""
-    classes_of = {path: {event.label for event in labels.events} for path, labels in timed.items()}
-    timed_groups = [group for group in groups if any(path in timed for path in group)]
-    classes = [set().union(*(classes_of.get(path, ()) for path in group)) for group in timed_groups]
-    roles = assign(classes, validation, test, seed)
-    role_of = {path: role for group, role in zip(timed_groups, roles, strict=True) for path in group}
+def _places(placer: Placer, annotations: Annotations, earlier: Earlier) -> dict[Path, Place]:
+    """A new folder takes the rounds of suggestions one by one, and so gets the splits that it would have had."""
+    if earlier.places:
+        return placer.with_labels(annotations.rounds[-1], earlier.places)
+    places = {} if annotations.rounds[0] or annotations.tags else placer.without_labels()
+    for classes_of in annotations.rounds:
+        places = placer.with_labels(classes_of, places)
+    return places
 
-    splits: dict[str, list[Path]] = {name: [] for name in ("strong", "weak", "unlabeled", "synth_val", "test")}
+
+def _split(
+    recordings: Sequence[Path], places: Mapping[Path, Place], timed: Set[Path], tagged: Set[Path]
+) -> dict[str, list[Path]]:
+    """The relatives of held-out recordings cannot be trained on."""
+    splits: dict[str, list[Path]] = {name: [] for name in (*SPLITS, SPARE)}
     left_out = []
-    for path in sorted(usable):
-        role = role_of.get(path, "training")
+    for path in sorted(recordings):
+        place = places[path]
         if path in timed:
-            splits[TIMED_SPLITS[role]].append(path)
-        elif role == "training":
-            splits["weak" if path in tags else "unlabeled"].append(path)
-        else:
+            splits[TIMED_SPLITS[place]].append(path)
+        elif place not in ("training", "spare"):
             left_out.append(path.name)
+        elif path in tagged:
+            splits["weak"].append(path)
+        else:
+            splits["unlabeled" if place == "training" else SPARE].append(path)
     if left_out:
         log.info("Left out, as they share a source with held-out recordings: %s.", some_of(left_out))
-    for split, share in (("synth_val", validation), ("test", test)):
-        absent = set().union(*classes).difference(*(classes_of[path] for path in splits[split]))
+    if splits[SPARE]:
+        log.info("%d recordings are kept spare, for validation and test once they have labels.", len(splits[SPARE]))
+    return splits
+
+
+def _report_absent_classes(classes: Mapping[str, Set[str]], shares: Mapping[str, float]) -> None:
+    for split, share in shares.items():
+        absent = set().union(*classes.values()) - classes[split]
         if share and absent:
             log.warning("Too few recordings to put every class in %s; it lacks %s.", split, some_of(sorted(absent)))
-    return {name: paths for name, paths in splits.items() if paths}
+
+
+def _with_only_known_classes(labels: TimedLabels, known: Set[str], recording: Path) -> TimedLabels:
+    """A held-out recording stays so when it is given a class that nothing trains, which cannot be scored yet."""
+    new = [event for event in labels.events if event.label not in known]
+    if new:
+        names = some_of(sorted({event.label for event in new}))
+        log.warning("%s: is held out, and no training recording has %s, which counts as Unknown.", recording, names)
+    return replace(
+        labels,
+        events=[event for event in labels.events if event.label in known],
+        unknown=labels.unknown + [(event.onset, event.offset) for event in new],
+    )
+
+
+def _write(
+    out: Path,
+    audio: AudioFolder,
+    splits: Mapping[str, Sequence[Path]],
+    timed: Mapping[Path, TimedLabels],
+    tags: Mapping[Path, set[str | Mark]],
+    options: DataOptions,
+) -> None:
+    audio_folder = Path(os.path.relpath(audio.path.resolve(), out.resolve()))
+    filled = {split: paths for split, paths in splits.items() if paths}
+    keep_a_copy(out)
+    with corpus_folder(out) as draft:
+        sources = {}
+        for split, paths in filled.items():
+            table = draft / f"{split}.tsv"
+            if split in ("unlabeled", SPARE):
+                write_table(table, ["filename"], [[audio.name_of(path)] for path in paths])
+            elif split == "weak":
+                write_weak(table, {audio.name_of(path): _written_tags(tags[path]) for path in paths})
+            else:
+                write_timed(table, {audio.name_of(path): timed[path] for path in paths})
+            if split != SPARE:
+                sources[split] = Source(audio_folder, kind_of(split).labelling, Path(table.name))
+        write_data_file(draft, sources, options)
+    for split in splits.keys() - filled.keys():
+        (out / f"{split}.tsv").unlink(missing_ok=True)

@@ -39,8 +39,9 @@ def test_init_puts_each_recording_in_one_split_and_each_class_in_all(tmp_path):
     assert all(
         split.classes == {"Owl", "Frog"} for name, split in load_corpus(data).splits.items() if name != "unlabeled"
     )
+    assert paths_by_split(initialise(audio, labels, tmp_path / "data", seed=1)) == splits
     with pytest.raises(InputError, match="already holds something"):
-        initialise(audio, labels, tmp_path / "data")
+        initialise(audio, labels, audio)
 
 
 def test_init_keeps_copies_and_groups_on_one_side(tmp_path):
@@ -71,7 +72,7 @@ def test_every_bad_file_and_row_is_named_and_nothing_is_written(tmp_path):
 def test_a_bad_file_with_no_labels_is_named_and_left_out(tmp_path, caplog):
     audio, _ = survey(tmp_path, 0, seconds=1)
     (audio / "empty.m4a").touch()
-    assert len(paths_by_split(initialise(audio, [], tmp_path / "data"))["unlabeled"]) == 4
+    assert len(paths_by_split(initialise(audio, [], tmp_path / "data", validation=0, test=0))["unlabeled"]) == 4
     assert "empty.m4a: damaged" in caplog.text
 
 
