@@ -100,12 +100,15 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="gets the corpus, the cache and the run")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--unlabelled-hours", type=int, default=500)
+    parser.add_argument("--corpus-only", action="store_true", help="train nothing")
     arguments = parser.parse_intermixed_args()
     corpus, cache, run = (arguments.out / name for name in ("corpus", "cache", "run"))
     require_empty(cache)
     require_empty(run)
     if not corpus.exists():
         make_corpus(corpus, arguments.bank, arguments.rare, arguments.unlabelled_hours)
+    if arguments.corpus_only:
+        return
 
     reuse_freed_memory()  # as the `pmam` command does
     config = load_config("small", ["seed=1", f"runtime.cache_dir={cache}", *arguments.overrides])
