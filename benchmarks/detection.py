@@ -24,9 +24,8 @@ def by_command(arguments: argparse.Namespace) -> None:
     """With starting Python, loading the model and writing every output."""
     with tempfile.TemporaryDirectory() as out:
         command = ["predict", arguments.model, arguments.audio, "--out", out, "--precision", arguments.precision]
-        subprocess.run(
-            [sys.executable, "-m", "pmam_plugin", *command, "--device", "cpu"], check=True, capture_output=True
-        )
+        command += ["--device", "cpu", "--processes", str(arguments.processes)]
+        subprocess.run([sys.executable, "-m", "pmam_plugin", *command], check=True, capture_output=True)
 
 
 def live(detector: Detector, files: list[Path]) -> None:
@@ -52,18 +51,20 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("audio", type=Path, help="a folder of WAV or FLAC files")
     parser.add_argument("--precision", default="auto")
+    parser.add_argument("--processes", type=int, default=1, help="for the command")
+    parser.add_argument("--only", nargs="+", choices=["command", "api", "stream"])
     arguments = parser.parse_args()
     reuse_freed_memory()  # as the command does
     files = find_audio(arguments.audio)
     duration = sum(audio_header(path).duration for path in files)
     detector = Detector.load(arguments.model, "cpu", arguments.precision)
     interfaces = {
-        "pmam predict": lambda: by_command(arguments),
-        "Detector.predict": lambda: detector.predict(arguments.audio),
-        "Detector.stream": lambda: live(detector, files),
+        "command": lambda: by_command(arguments),
+        "api": lambda: detector.predict(arguments.audio),
+        "stream": lambda: live(detector, files),
     }
     print(f"{len(files)} files, {duration / 3600:.2f} hours, {torch.get_num_threads()} threads")
-    rows = [[name, f"{duration / seconds_of(work):.0f}"] for name, work in interfaces.items()]
+    rows = [[name, f"{duration / seconds_of(interfaces[name]):.0f}"] for name in arguments.only or interfaces]
     print(text_table([["Interface", "Times real time"], *rows]))
 
 

@@ -61,7 +61,7 @@ class Config(Settings):
     max_clips: PositiveInt | None = None
     """Use only this many recordings of each split, for a quick trial."""
     max_unlabelled_hours: PositiveFloat | None = None
-    """Train on a seeded sample of the unlabelled audio, spread over its recordings. The rest is never converted."""
+    """Train on a seeded sample of the audio that has no labels, spread over it all. The rest is never converted."""
     embeddings: Path | None = None
     """The folder of the baseline's HDF5 files, for the `stored` backbone."""
     start_from: Path | None = None

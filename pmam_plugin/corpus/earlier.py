@@ -28,6 +28,8 @@ class Earlier:
     places: dict[Path, Place] = field(default_factory=dict)
     labelled: dict[Path, list[Stretch]] = field(default_factory=dict)
     """The recordings with any labels, each with its annotated stretches."""
+    decoded: set[Path] = field(default_factory=set)
+    """The recordings that were found to be sound, and have not changed since. Decoding a season again takes long."""
 
     @classmethod
     def read(cls, out: Path, audio: AudioFolder) -> "Earlier":
@@ -42,6 +44,7 @@ class Earlier:
             table = out / f"{name}.tsv"
             listed = [paths[filename] for filename in read_list(table) if filename in paths] if table.exists() else []
             earlier.places |= dict.fromkeys(listed, "spare" if name == SPARE else kind_of(name).role)
+            earlier.decoded |= {path for path in listed if path.stat().st_ctime_ns < table.stat().st_mtime_ns}
             if name == "weak":
                 earlier.labelled |= {path: [] for path in listed}
             elif name not in ("unlabeled", SPARE):

@@ -74,7 +74,7 @@ def initialise(
 
     names = ClassNames(wanted=options.only_classes, merged=options.merge_classes)
     annotations = Annotations(audio, names, options.columns, as_tags)
-    recordings = _read_and_check(annotations, labels, channel)
+    recordings = _read_and_check(annotations, labels, channel, earlier.decoded)
     timed = dict(annotations.timed)
     if point_seconds:
         timed = {path: _with_points_as_events(found, point_seconds, path) for path, found in timed.items()}
@@ -94,7 +94,9 @@ def initialise(
     return out / DATA_FILE_NAME
 
 
-def _read_and_check(annotations: Annotations, labels: Sequence[Path], channel: int | None) -> list[Path]:
+def _read_and_check(
+    annotations: Annotations, labels: Sequence[Path], channel: int | None, decoded: Set[Path]
+) -> list[Path]:
     """Returns the recordings that can be used. A bad one that has no labels is only left out, as nothing is lost."""
     audio = annotations.audio
     faults = Faults()
@@ -102,7 +104,7 @@ def _read_and_check(annotations: Annotations, labels: Sequence[Path], channel: i
         annotations.read(labels)
         _check_coverage(annotations)
         annotations.names.check_choices("--classes or --merge")
-    bad = checks.undecodable(audio.files, channel)
+    bad = checks.undecodable([path for path in audio.files if path not in decoded], channel)
     recordings = [path for path in audio.files if path not in bad]
     for path in recordings:
         with faults.collecting():

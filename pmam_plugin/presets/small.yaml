@@ -1,5 +1,5 @@
 # For your own recordings and a laptop's CPU. The band, the lengths of frames and clips, the change of pitch and the
-# post-processing come from the data. docs/methods.md says how it differs from the paper's system.
+# post-processing come from the data. docs/small.md describes it.
 model:
   backbone: {name: efficientnet}
   tagging_branch: false
@@ -46,5 +46,5 @@ finetune:
   weak_from_strong: false
   augment: *none
   validate_every: 4
-decode: {temperature: 2, overlap: 0.25}
+decode: {temperature: 2, overlap: 0.125}
 selection: {score: map_and_psds1, threshold: 0.25, try_without_clip_score: true}

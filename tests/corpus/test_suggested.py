@@ -175,3 +175,10 @@ def test_the_folder_of_other_recordings_is_not_updated(audio, tmp_path):
     initialise(audio, [], tmp_path / "data")
     with pytest.raises(InputError, match="Choose a new folder"):
         initialise(audio / "site0", [], tmp_path / "data")
+
+
+def test_a_recording_that_was_damaged_since_the_last_round_is_noticed(audio, tmp_path, caplog):
+    before = roles(initialise(audio, [], tmp_path / "data", validation=0, test=0))
+    soundfile.write(audio / "site0/3.wav", np.full(4000, np.nan), 4000, "FLOAT")
+    assert before.keys() - roles(initialise(audio, [], tmp_path / "data")).keys() == {"site0/3"}
+    assert "3.wav" in caplog.text
