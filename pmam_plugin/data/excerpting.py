@@ -57,12 +57,17 @@ def with_short_held_out(corpus: Corpus) -> Corpus:
     return replace(corpus, splits=corpus.splits | shortened)
 
 
+def one_from_each_part(count: int, parts: int, rng: np.random.Generator) -> np.ndarray:
+    """A sample of the numbers below `count` that leaves no long gap: one at random from each of its equal parts."""
+    parts = min(parts, count)
+    edges = np.arange(parts + 1) * count // max(parts, 1)
+    return rng.integers(edges[:-1], edges[1:])
+
+
 def _spread(counts: np.ndarray, wanted: int, rng: np.random.Generator) -> defaultdict[int, list[int]]:
-    """By recording, the numbers of its chosen clips: one at random from each of `wanted` equal parts of all clips."""
+    """By recording, the numbers of those of its `counts` clips that are chosen."""
     ends = counts.cumsum()
-    parts = min(wanted, ends[-1])
-    edges = np.arange(parts + 1) * ends[-1] // max(parts, 1)
-    places = rng.integers(edges[:-1], edges[1:])
+    places = one_from_each_part(ends[-1], wanted, rng)
     owners = np.searchsorted(ends, places, side="right")
     chosen = defaultdict(list)
     for owner, clip in zip(owners.tolist(), (places - (ends - counts)[owners]).tolist(), strict=True):

@@ -20,6 +20,11 @@ DESED_CLASSES = (
 )  # fmt: skip
 
 
+def is_desed(classes: Collection[str]) -> bool:
+    """Whether the classes include DESED's ten, so that the published settings apply."""
+    return set(DESED_CLASSES) <= set(classes)
+
+
 @dataclass(frozen=True)
 class Criterion:
     """Either PSDS1, as published, or the mean of event mAP and the classes' own PSDS1.
@@ -34,7 +39,7 @@ class Criterion:
     @classmethod
     def of(cls, settings: SelectionSettings, classes: Collection[str]) -> "Criterion":
         """What the settings ask for on a model with these classes."""
-        if settings.score == "psds1" or (settings.score == "auto" and set(DESED_CLASSES) <= set(classes)):
+        if settings.score == "psds1" or (settings.score == "auto" and is_desed(classes)):
             return cls(psds1_alone=True)
         return cls(margin=settings.margin)
 

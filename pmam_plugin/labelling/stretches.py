@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmam_plugin.corpus.events import Stretch
+from pmam_plugin.data.excerpting import one_from_each_part
 
 STRETCHES_A_PASSAGE = 20
 TIME_DECIMALS = 3
@@ -44,10 +45,9 @@ def passages_of(path: Path, spans: Iterable[Stretch], longest: float) -> list[Pa
 
 
 def at_most(passages: Sequence[Passage], hours: float, rng: np.random.Generator) -> list[Passage]:
-    """About that many hours of them: one at random from each of so many equal parts, so from the whole season."""
+    """About that many hours of them, from the whole season."""
     total = sum(passage.seconds for passage in passages)
     if total <= hours * 3600:
         return list(passages)
     parts = math.ceil(len(passages) * hours * 3600 / total)
-    edges = np.arange(parts + 1) * len(passages) // parts
-    return [passages[number] for number in rng.integers(edges[:-1], edges[1:])]
+    return [passages[number] for number in one_from_each_part(len(passages), parts, rng)]

@@ -14,7 +14,7 @@ from pmam_plugin.corpus.contents import Corpus
 from pmam_plugin.corpus.survey import Spectrum, Survey, durations_of, survey_of
 from pmam_plugin.errors import some_of
 from pmam_plugin.evaluation.candidates import median_candidates, sebb_candidates
-from pmam_plugin.evaluation.selection import DESED_CLASSES
+from pmam_plugin.evaluation.selection import is_desed
 from pmam_plugin.files import TRUNK
 from pmam_plugin.models.front_ends import Band
 from pmam_plugin.models.storage import load_trunk
@@ -42,9 +42,8 @@ class Derived(NamedTuple):
 
 def derive_settings(config: Config, corpus: Corpus) -> Derived:
     """Fill in what follows from the training labels and audio. A setting that was given by hand stays."""
-    is_desed = set(DESED_CLASSES) <= set(corpus.classes)
     has_free_band = isinstance(config.model, PmamSettings) and config.model.backbone.name == "efficientnet"
-    if is_desed and not (has_free_band or config.crops):
+    if is_desed(corpus.classes) and not (has_free_band or config.crops):
         return Derived(config, corpus, [], {})
 
     survey = survey_of(corpus)
