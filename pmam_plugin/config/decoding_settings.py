@@ -46,5 +46,7 @@ class SelectionSettings(Settings):
     the number of its validation events."""
     threshold: Share = 0.5
     """The threshold of a class that validation cannot tune, as it has no events there or none is ever hit."""
+    threshold_weight: NonNegativeFloat = 0
+    """A tuned threshold is averaged with `threshold`, which counts for this many of the class's validation events."""
     try_without_clip_score: bool = False
     """Also validate with `decode.clip_score=ignore`, and take that unless the clip score is clearly better."""

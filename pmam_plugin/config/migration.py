@@ -14,6 +14,7 @@ CONFIG_FORMAT = 2  # of a run's config.yaml. Format 1 had no `format` key, and n
 # Each setting that format 1 did not have, with the value that does what format 1 did.
 _AUGMENT = {"mixup_pairing": "alike", "warp_shape": "half_sine", "mel_edges": False}
 _PHASE = {"warmup_start": 0, "decay_strength": 1.5}
+_SELECTION = {"score": "psds1", "margin": 1.0, "threshold": 0.5, "threshold_weight": 0, "try_without_clip_score": False}
 ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "max_unlabelled_hours": None,
     "crops": False,
@@ -45,7 +46,7 @@ ADDED_SINCE_FORMAT_1: dict[str, Any] = {
     "finetune.self_training_from": None,
     "decode.overlap": 0.5,
     "postprocess.*.candidates": {},
-    "selection": {"score": "psds1", "margin": 1.0, "threshold": 0.5, "try_without_clip_score": False},
+    "selection": _SELECTION,
     "runtime.speedups": True,
 }
 _NOT_SETTINGS = ("format", "pretrained", "choices")

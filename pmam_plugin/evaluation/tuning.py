@@ -84,13 +84,19 @@ def tune_filters(
     return chosen
 
 
-def tune_thresholds(scores: Mapping[str, Scores], reference: Reference) -> dict[str, float]:
-    """The threshold with the best F1 of events, for each class that any threshold detects."""
+def tune_thresholds(
+    scores: Mapping[str, Scores], reference: Reference, usual: float = 0.5, weight: float = 0
+) -> dict[str, float]:
+    """The threshold with the best F1 of events, for each class that any threshold detects.
+
+    For a few events that may be one near 0, which would flood a recording with false alarms. So it is averaged with the
+    `usual` one, which counts for `weight` events.
+    """
     timeline = Timeline.of(reference, scores)
     thresholds = {}
     for name in timeline.truth:
         found = timeline.detections(name, timeline.tracks(name, scores))
         threshold = best_threshold(timeline.count(name, found, HALF_OVERLAP))
         if threshold is not None:
-            thresholds[name] = threshold
+            thresholds[name] = threshold + (usual - threshold) * weight / (weight + len(timeline.truth[name]))
     return thresholds

@@ -191,7 +191,8 @@ def _tune_and_save(run: RunContext, decodings: Sequence[_Decoding], tested: bool
 
 def _tune(run: RunContext, method: str, raw: Mapping[str, Scores]) -> _Tuned:
     corpus, settings = run.corpus, run.config.postprocess[method]
-    thresholds = dict.fromkeys(corpus.classes, run.config.selection.threshold)
+    selection = run.config.selection
+    thresholds = dict.fromkeys(corpus.classes, selection.threshold)
     if not raw:
         filters = untuned_filters(method, settings, corpus.classes, corpus.maestro_only)
         return _Tuned(Postprocessing(filters, thresholds), {})
@@ -204,7 +205,8 @@ def _tune(run: RunContext, method: str, raw: Mapping[str, Scores]) -> _Tuned:
         "event_map": event_map(scores, reference),
         "psds1": psds(scores, reference).value,
     }
-    return _Tuned(Postprocessing(filters, thresholds | tune_thresholds(scores, reference)), figures)
+    thresholds |= tune_thresholds(scores, reference, selection.threshold, selection.threshold_weight)
+    return _Tuned(Postprocessing(filters, thresholds), figures)
 
 
 def _test_detector(run: RunContext, model: Path, splits: Sequence[str], role: str, folder: Path) -> Facts:

@@ -47,4 +47,4 @@ finetune:
   augment: *none
   validate_every: 4
 decode: {temperature: 2, overlap: 0.125}
-selection: {score: map_and_psds1, threshold: 0.25, try_without_clip_score: true}
+selection: {score: map_and_psds1, threshold: 0.25, threshold_weight: 1, try_without_clip_score: true}

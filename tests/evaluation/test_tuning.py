@@ -76,6 +76,14 @@ def test_thresholds_keep_short_events_apart():
     assert tune_thresholds(*one_clip(scored, true, seconds=4, frame=0.01)) == {"a": pytest.approx(0.7)}
 
 
+@pytest.mark.parametrize(("events", "threshold"), [(1, 0.13), (23, 0.02)])
+def test_a_threshold_leaves_the_usual_one_only_as_far_as_its_events_warrant(events, threshold):
+    true = [Event(number, number + 0.5, "a") for number in range(events)]
+    faint = [event._replace(confidence=0.02) for event in true]
+    tuned = tune_thresholds(*one_clip(faint, true, seconds=30, frame=0.1), usual=0.25, weight=1)
+    assert tuned == {"a": pytest.approx(threshold)}
+
+
 def test_the_selection_score_ranks_systems_that_psds1_or_event_map_cannot():
     true = [Event(10, 20, name) for name in CLASSES]
     criterion = Criterion.of(SelectionSettings(), CLASSES)
