@@ -48,6 +48,11 @@ def gaps(stretches: Iterable[Stretch], duration: float) -> list[Stretch]:
     return gaps
 
 
+def union(stretches: Iterable[Stretch], duration: float) -> list[Stretch]:
+    """What the stretches cover between 0 and `duration`, as sorted, disjoint ones."""
+    return gaps(gaps(stretches, duration), duration)
+
+
 @dataclass
 class TimedLabels:
     """All that timed labels say about one recording."""
@@ -93,5 +98,4 @@ class TimedLabels:
             doubtful += gaps(self.annotated, duration)
         if not doubtful:
             return ()
-        judged = gaps(doubtful, duration)
-        return tuple(gaps(judged, duration))
+        return tuple(union(doubtful, duration))

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from pmam_plugin.audio.finding import clip_id
 from pmam_plugin.corpus.class_names import ClassNames, Mark
-from pmam_plugin.corpus.events import POINT_REACH, Event, TimedLabels, around
+from pmam_plugin.corpus.events import POINT_REACH, Event, Stretch, TimedLabels, around
 from pmam_plugin.corpus.tables import Row, Table, find_table, naming_hint, open_table, read_lines, write_table
 from pmam_plugin.corpus.tags import TagReader
 from pmam_plugin.errors import Faults, InputError, some_of
@@ -79,14 +79,19 @@ def require_times(table: Table) -> None:
         )
 
 
+def read_times(row: Row) -> Stretch:
+    """A row's onset and offset, whether it gives the offset or a duration."""
+    onset = row.seconds("onset")
+    return onset, row.seconds("offset") if "offset" in row.cells else round(onset + row.seconds("duration"), 9)
+
+
 def read_timed_row(row: Row, names: ClassNames) -> TimedLabels:
     """What one row says: an event, an unknown sound, an annotated stretch, or nothing."""
     label = row.cells["event_label"]
     has_label = row.has("event_label") or names.recognises(label)
     if not (row.has("onset") or row.has("offset") or row.has("event_label")):
         return TimedLabels()
-    onset = row.seconds("onset")
-    offset = row.seconds("offset") if "offset" in row.cells else round(onset + row.seconds("duration"), 9)
+    onset, offset = read_times(row)
     confidence = row.number("confidence") if row.has("confidence") else 1.0
     if onset < 0:
         raise row.error(f"the onset, {onset:g} s, is negative.")

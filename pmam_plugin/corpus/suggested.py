@@ -11,6 +11,7 @@ from pmam_plugin.audio.finding import folded
 from pmam_plugin.corpus.class_names import Mark
 from pmam_plugin.corpus.events import SHORTEST_STRETCH, Stretch
 from pmam_plugin.corpus.label_formats import LabelFile
+from pmam_plugin.corpus.labels import read_times
 from pmam_plugin.corpus.tables import Row
 from pmam_plugin.errors import Faults, InputError
 
@@ -56,15 +57,15 @@ class Round:
         nothing is annotated goes to `faults`, as they may have forgotten to rename the stretch.
         """
         rows = [row for row in rows if row.has("onset")]
-        annotated = [_stretch(row) for row in rows if _is(Mark.ANNOTATED.value, row.cells["event_label"])]
-        unchecked = [_stretch(row) for row in rows if _is(UNCHECKED, row.cells["event_label"])]
+        annotated = [read_times(row) for row in rows if _is(Mark.ANNOTATED.value, row.cells["event_label"])]
+        unchecked = [read_times(row) for row in rows if _is(UNCHECKED, row.cells["event_label"])]
         counted = []
         for row in rows:
             label = row.cells["event_label"]
             if _is(UNCHECKED, label):
                 continue
             if _is_suggested(label):
-                if has_middle_in(_stretch(row), annotated):
+                if has_middle_in(read_times(row), annotated):
                     counted.append(replace(row, cells=row.cells | {"event_label": label[: -len(SUGGESTED)]}))
             elif _touches(row, annotated) or (annotated and not _touches(row, unchecked)):
                 counted.append(row)
@@ -88,7 +89,9 @@ class Round:
     def _note_checked(self, recording: Path, stretch: Stretch, rows: Sequence[Row]) -> None:
         if not rows:
             return
-        verdict = _Verdict(rows[0].path, {(_rounded(_stretch(row)), folded(row.cells["event_label"])) for row in rows})
+        verdict = _Verdict(
+            rows[0].path, {(_rounded(read_times(row)), folded(row.cells["event_label"])) for row in rows}
+        )
         other = self._checked.setdefault((recording, _rounded(stretch)), verdict)
         if other.labels != verdict.labels:
             raise InputError(
@@ -111,13 +114,8 @@ def _is_suggested(label: str) -> bool:
     return folded(label).endswith(SUGGESTED)
 
 
-def _stretch(row: Row) -> Stretch:
-    onset = row.seconds("onset")
-    return onset, row.seconds("offset") if "offset" in row.cells else onset + row.seconds("duration")
-
-
 def _touches(row: Row, stretches: Sequence[Stretch]) -> bool:
-    first, last = _stretch(row)
+    first, last = read_times(row)
     return any(first < offset - SHORTEST_STRETCH and last > onset + SHORTEST_STRETCH for onset, offset in stretches)
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from pmam_plugin.corpus.contents import Corpus, Recording, Split
-from pmam_plugin.corpus.events import Stretch, gaps
+from pmam_plugin.corpus.events import Stretch, gaps, union
 from pmam_plugin.corpus.roles import kind_of
 from pmam_plugin.data.clips import SPARE_TAIL
 
@@ -105,9 +105,8 @@ def _judged_parts(split: Split) -> Split:
     recordings = []
     for recording in split.recordings:
         near = [(first - HELD_OUT_CONTEXT, last + HELD_OUT_CONTEXT) for first, last in _labelled_stretches(recording)]
-        left_out = gaps(near, recording.duration)
-        if left_out and near:
-            recording = replace(_excerpted(recording, gaps(left_out, recording.duration)), id=recording.id + EXCERPTED)
+        if near and gaps(near, recording.duration):
+            recording = replace(_excerpted(recording, union(near, recording.duration)), id=recording.id + EXCERPTED)
         recordings.append(recording)
     log.info("%s: most of its audio was not judged, so only the judged parts are heard, end to end.", split.name)
     durations = {one.id: split.durations[one.id] for one in recordings if one.id in split.durations}

@@ -9,7 +9,7 @@ import numpy as np
 from pmam_plugin.audio.decoding import audio_header, check_channel
 from pmam_plugin.audio.finding import name_inputs, without_converted
 from pmam_plugin.corpus.data_file import corpus_folder
-from pmam_plugin.corpus.events import gaps
+from pmam_plugin.corpus.events import gaps, union
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import CONFIG, require_empty
 from pmam_plugin.labelling.choosing import Pick, Strategy, choose
@@ -118,7 +118,7 @@ def _labelled_passages(known: Known, seconds: float) -> list[Passage]:
     passages = []
     for path in known.training:
         duration = audio_header(path).duration
-        passages += passages_of(path, gaps(gaps(known.gone_through(path), duration), duration), seconds)
+        passages += passages_of(path, union(known.gone_through(path), duration), seconds)
     return passages
 
 

@@ -6,7 +6,7 @@ was learned from the audio still holds, and no weight's shape depends on a deriv
 
 import logging
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class Reuse:
         run = self.run
         if run.config.start_from or not run.config.pretrain.iterations:
             return None
-        inputs = self._inputs()
+        inputs = self._inputs
         record = run.cluster.on_main(partial(self._suitable_record, inputs))
         if not (record or run.folder.has_done(STAGE, inputs)):
             return None
@@ -70,13 +70,14 @@ class Reuse:
         """Record the stage in which this run's pretraining ended."""
         record = _Record(
             pretrained.id,
-            self._inputs(),
+            self._inputs,
             sorted(map(_identity, self.corpus.recordings_with_role("training"))),
             self._folders(),
             heard_file_content([heard]),
         )
-        self.run.cluster.on_main(lambda: write_json(self._record_file(), {"format": RUN_FORMAT, **record._asdict()}))
+        self.run.cluster.on_main(lambda: write_json(self._record_file, {"format": RUN_FORMAT, **record._asdict()}))
 
+    @cached_property
     def _inputs(self) -> str:
         """All that pretraining from the start would depend on."""
         run = self.run
@@ -84,6 +85,7 @@ class Reuse:
         precision = run.config.runtime.precision
         return fingerprint(self.initial.id, run.settings["pretrain"], phase_inputs(run), audio, precision)
 
+    @cached_property
     def _record_file(self) -> Path:
         """Named by all that the user chose about pretraining."""
         settings = fingerprinted(self.given)
@@ -97,7 +99,7 @@ class Reuse:
 
     def _suitable_record(self, inputs: str) -> _Record | None:
         """All that it heard must still be training audio, and all new audio labelled and from the same folders."""
-        path = self._record_file()
+        path = self._record_file
         if not path.exists():
             return None
         with describing(path):
