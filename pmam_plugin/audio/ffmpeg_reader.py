@@ -119,7 +119,7 @@ def _open_track(path: Path, ignore_length: bool) -> Iterator[_Track]:
     if ignore_length:
         options["ignore_length"] = "1"
     try:
-        with av.open(f"file:{path.absolute()}", container_options=options, metadata_errors="replace") as container:
+        with av.open(f"file:{path.absolute()}", container_options=options) as container:
             if not container.streams.audio and container.streams.video:
                 raise NoSoundError(f"{path}: is a video with no sound.")
             best = container.streams.best("audio")

@@ -223,3 +223,12 @@ def test_a_channel_can_be_chosen(tmp_path):
     np.testing.assert_allclose(read_stretch(tmp_path / "a.wav", 0, 1, 2), SOUND[:RATE], atol=1e-4)
     with pytest.raises(InputError, match=r"a\.wav: has no channel 3"):
         decode(tmp_path / "a.wav", 3)
+
+
+def test_a_tag_that_is_not_utf8_does_not_stop_a_file(tmp_path):
+    path = tmp_path / "tagged.flac"
+    with soundfile.SoundFile(path, "w", RATE, 1) as file:
+        file.title = "MXsange"
+        file.write(SOUND)
+    path.write_bytes(path.read_bytes().replace(b"MXsange", "Mésange".encode("latin-1")))
+    assert audio_header(path).duration == SECONDS
