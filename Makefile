@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 
 # Everything about inputs and settings, the models' plain parts, and one stored run that goes on to its end.
-QUICK := tests/audio tests/config tests/corpus tests/data tests/evaluation tests/prototypes tests/host/test_host.py \
+QUICK := tests/audio tests/config tests/corpus tests/labels tests/prepare tests/data tests/evaluation tests/prototypes tests/host/test_host.py \
 	tests/models/test_models.py tests/training/test_augment.py tests/test_stored.py
 
 .PHONY: install demo quick test lint settings
@@ -24,7 +24,7 @@ quick: $(READY)
 	$(BIN)/pytest -q $(QUICK)
 
 settings: $(READY)
-	$(BIN)/python -m pmam_plugin.config.settings_page > docs/settings.md
+	$(BIN)/python docs/settings_page.py > docs/settings.md
 
 test: $(READY)
 	$(BIN)/pytest

@@ -11,7 +11,7 @@ from fewer_labels import with_fewer_labels
 
 from pmam_plugin import pipeline
 from pmam_plugin.config import load_config
-from pmam_plugin.corpus.reading import load_corpus
+from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.files import RESULTS, replacing
 from pmam_plugin.kernels.allocator import reuse_freed_memory
 

@@ -14,8 +14,8 @@ import torch
 from pmam_plugin import Detector
 from pmam_plugin.audio.decoding import audio_header
 from pmam_plugin.audio.finding import find_audio
-from pmam_plugin.corpus.text_table import text_table
 from pmam_plugin.kernels.allocator import reuse_freed_memory
+from pmam_plugin.terminal import text_table
 
 CHUNK = 0.1  # seconds that a microphone hands over at a time
 

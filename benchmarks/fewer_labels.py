@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pmam_plugin.corpus.data_file import DATA_FILE_NAME, DataFile, Source, corpus_folder, write_data_file
-from pmam_plugin.corpus.labels import write_strong
-from pmam_plugin.corpus.reading import Recording, Split, load_corpus
-from pmam_plugin.corpus.splitting import assign
-from pmam_plugin.corpus.tags import write_weak
+from pmam_plugin.corpus.load import Recording, Split, load_corpus
+from pmam_plugin.labels.desed import write_strong
+from pmam_plugin.labels.tags import write_weak
+from pmam_plugin.prepare.split import assign
 
 
 def with_fewer_labels(data_file: Path, share: float, seed: int, out: Path) -> Path:

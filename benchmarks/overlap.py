@@ -9,12 +9,12 @@ from accuracy import mean_and_spread
 
 from pmam_plugin import Detector
 from pmam_plugin.audio.decoding import stream_audio
-from pmam_plugin.corpus.contents import Split
-from pmam_plugin.corpus.events import Event, merge_overlaps
-from pmam_plugin.corpus.reading import load_corpus
-from pmam_plugin.evaluation.metrics import event_map, psds
+from pmam_plugin.corpus.corpus import Split
+from pmam_plugin.corpus.load import load_corpus
+from pmam_plugin.evaluation.metrics.summary import event_map, psds
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.kernels.allocator import reuse_freed_memory
+from pmam_plugin.labels.events import Event, merge_overlaps
 
 OVERLAPS = (0, 0.0625, 0.125, 0.25, 0.5)
 

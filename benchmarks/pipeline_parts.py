@@ -16,17 +16,17 @@ from timing import fastest
 
 from pmam_plugin import pipeline, prediction
 from pmam_plugin.config import load_config
-from pmam_plugin.corpus.events import Event
 from pmam_plugin.demo import make_corpus
-from pmam_plugin.evaluation.metrics import psds
+from pmam_plugin.evaluation.metrics.psds import PSDS1, PSDS2
+from pmam_plugin.evaluation.metrics.summary import psds
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing, postprocess
-from pmam_plugin.evaluation.psds import PSDS1, PSDS2
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.evaluation.selection import Criterion
 from pmam_plugin.evaluation.tuning import candidate_filters, tune_filters, tune_thresholds
 from pmam_plugin.hardware import choose_device
 from pmam_plugin.kernels.allocator import reuse_freed_memory
+from pmam_plugin.labels.events import Event
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.prototypes.clustering import GaussianMixture

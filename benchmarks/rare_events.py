@@ -18,11 +18,11 @@ from pmam_plugin.audio.finding import find_audio
 from pmam_plugin.config import load_config
 from pmam_plugin.console import reporting, show_results
 from pmam_plugin.corpus.data_file import DATA_FILE_NAME, Source, corpus_folder, write_data_file
-from pmam_plugin.corpus.events import Event
-from pmam_plugin.corpus.labels import write_strong
-from pmam_plugin.corpus.soundscapes import audible_spans, mix_soundscape
 from pmam_plugin.files import require_empty
 from pmam_plugin.kernels.allocator import reuse_freed_memory
+from pmam_plugin.labels.desed import write_strong
+from pmam_plugin.labels.events import Event
+from pmam_plugin.prepare.soundscapes import audible_spans, mix_soundscape
 
 SAMPLE_RATE = 16_000
 SCENE, SCENES_A_RECORDING = 10, 60  # seconds; so a recording lasts ten minutes

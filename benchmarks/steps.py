@@ -11,24 +11,24 @@ from lightning.pytorch import Callback
 from timing import fastest, now, passt_file
 
 from pmam_plugin.config import Config, load_config
-from pmam_plugin.corpus.reading import load_corpus
+from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.demo import make_corpus
 from pmam_plugin.kernels.allocator import reuse_freed_memory
 from pmam_plugin.kernels.switch import speedups
 from pmam_plugin.models.building import add_heads, build_trunk
-from pmam_plugin.pipeline.pretraining import frozen_blocks_once
-from pmam_plugin.pipeline.run_context import RunContext
-from pmam_plugin.pipeline.scoring import score_split
-from pmam_plugin.pipeline.stages import RunFolder
-from pmam_plugin.pipeline.storing import store_arrays
+from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.stages.embeddings import store_arrays
+from pmam_plugin.pipeline.stages.pretrain import frozen_blocks_once
+from pmam_plugin.pipeline.stages.score import score_split
+from pmam_plugin.pipeline.store.stage import RunFolder
 from pmam_plugin.prediction import Detector, Scorer
+from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher
 from pmam_plugin.training.phase import STEPS_UNREAD, Phase
-from pmam_plugin.training.processes import Cluster
 
 GPU = torch.cuda.is_available()
 CLASSES = [f"class {number}" for number in range(10)]

@@ -15,16 +15,16 @@ from timing import fastest, now
 
 from pmam_plugin import pipeline
 from pmam_plugin.config import load_config
-from pmam_plugin.corpus.reading import load_corpus
+from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.host.checkpoint import load_stock_checkpoint
 from pmam_plugin.host.patching import RECIPE
 from pmam_plugin.models.building import add_heads, build_trunk
-from pmam_plugin.pipeline.run_context import RunContext
-from pmam_plugin.pipeline.stages import RunFolder
+from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.store.stage import RunFolder
+from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.mean_teacher import MeanTeacher
-from pmam_plugin.training.processes import Cluster
 
 STEPS = 4
 

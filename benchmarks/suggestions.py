@@ -17,19 +17,18 @@ from accuracy import mean_and_spread
 
 from pmam_plugin import pipeline
 from pmam_plugin.config import load_config
-from pmam_plugin.corpus.contents import Corpus
+from pmam_plugin.corpus.corpus import Corpus
 from pmam_plugin.corpus.data_file import DataOptions, Source, write_data_file
-from pmam_plugin.corpus.events import Event, TimedLabels, gaps
-from pmam_plugin.corpus.labels import write_timed
-from pmam_plugin.corpus.reading import load_corpus
+from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.files import write_json
 from pmam_plugin.kernels.allocator import reuse_freed_memory
-from pmam_plugin.labelling.choosing import Strategy, choose
-from pmam_plugin.labelling.describing import pool_of
-from pmam_plugin.labelling.hearing import Heard, Listener
-from pmam_plugin.labelling.known import Known
-from pmam_plugin.labelling.stretches import passages_of
-from pmam_plugin.labelling.suggesting import STRETCH_SECONDS, WITH_A_DETECTOR
+from pmam_plugin.labelling.existing_labels import ExistingLabels
+from pmam_plugin.labelling.features import FeatureExtractor, SegmentFeatures, pool_of
+from pmam_plugin.labelling.segments import excerpts_of
+from pmam_plugin.labelling.strategies import Strategy, choose
+from pmam_plugin.labelling.suggest import STRETCH_SECONDS, WITH_A_DETECTOR
+from pmam_plugin.labels.desed import write_timed
+from pmam_plugin.labels.events import Event, TimedLabels, gaps
 
 # A short training, as there are seven for each seed.
 SETTINGS = ("report=false", "finetune.self_training=false", "finetune.full.steps_per_epoch=100")
@@ -50,8 +49,8 @@ class Trial:
     def stretches(self) -> list[Stretch]:
         """All that there are to choose from."""
         recordings = self.corpus.splits["strong"].recordings
-        passages = [passage for r in recordings for passage in passages_of(r.path, [(0, r.duration)], STRETCH_SECONDS)]
-        return [(passage.path, *stretch) for passage in passages for stretch in passage.stretches]
+        excerpts = [excerpt for r in recordings for excerpt in excerpts_of(r.path, [(0, r.duration)], STRETCH_SECONDS)]
+        return [(excerpt.path, *stretch) for excerpt in excerpts for stretch in excerpt.stretches]
 
     def labels(self, chosen: Sequence[Stretch]) -> dict[Path, TimedLabels]:
         """What someone would mark in those stretches."""
@@ -89,16 +88,18 @@ class Trial:
         self, labelled: Sequence[Stretch], seconds: float, strategies: Sequence[Sequence[Strategy]]
     ) -> list[list[Stretch]]:
         """For each list of strategies, `labelled` and what they add with the model that was trained last."""
-        listener = Listener.load(self.out / "run", "cpu")
-        known = Known(training=self.labels(labelled))
-        passages = []
+        extractor = FeatureExtractor.load(self.out / "run", "cpu")
+        existing = ExistingLabels(training=self.labels(labelled))
+        excerpts = []
         for recording in self.corpus.splits["strong"].recordings:
-            annotated = known.training.get(recording.path, TimedLabels()).annotated
-            passages += passages_of(recording.path, gaps(annotated, recording.duration), STRETCH_SECONDS)
-        candidates = listener.hear(passages, "searching")
-        examples = listener.hear([p for path, *span in labelled for p in passages_of(path, [span], np.inf)], "labelled")
-        pool = pool_of(candidates, examples, known, listener.classes, self.seed)
-        picks = [choose(pool, seconds, some if listener.detector else ["coverage"]) for some in strategies]
+            annotated = existing.training.get(recording.path, TimedLabels()).annotated
+            excerpts += excerpts_of(recording.path, gaps(annotated, recording.duration), STRETCH_SECONDS)
+        candidates = extractor.extract(excerpts, "searching")
+        examples = extractor.extract(
+            [p for path, *span in labelled for p in excerpts_of(path, [span], np.inf)], "labelled"
+        )
+        pool = pool_of(candidates, examples, existing, extractor.classes, self.seed)
+        picks = [choose(pool, seconds, some if extractor.detector else ["coverage"]) for some in strategies]
         return [[*labelled, *(_stretch(candidates[pick.number]) for pick in chosen)] for chosen in picks]
 
     def figures(self, minutes: float) -> dict[str, float]:
@@ -123,7 +124,7 @@ def _within(stretches: list[Stretch], seconds: float) -> list[Stretch]:
     return stretches[: ends.searchsorted(seconds, "right")]
 
 
-def _stretch(heard: Heard) -> Stretch:
+def _stretch(heard: SegmentFeatures) -> Stretch:
     return heard.path, heard.onset, heard.offset
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from pmam_plugin.config.run_settings import RuntimeSettings
-from pmam_plugin.corpus.reading import load_corpus
-from pmam_plugin.data.excerpting import cap_unlabelled
-from pmam_plugin.pipeline.converting import convert_audio
-from pmam_plugin.training.processes import Cluster
+from pmam_plugin.config.runtime import RuntimeSettings
+from pmam_plugin.corpus.load import load_corpus
+from pmam_plugin.data.subsample import cap_unlabelled
+from pmam_plugin.pipeline.context import convert_audio
+from pmam_plugin.training.cluster.processes import Cluster
 
 RECORDINGS = 500
 RECORDED_RATE = 48_000

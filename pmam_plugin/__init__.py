@@ -9,14 +9,14 @@ __all__ = ["Detector", "Event", "InputError", "Scores", "__version__", "load_con
 
 if TYPE_CHECKING:
     from pmam_plugin.config import load_config
-    from pmam_plugin.corpus.events import Event
     from pmam_plugin.errors import InputError
     from pmam_plugin.evaluation.scores import Scores
+    from pmam_plugin.labels.events import Event
     from pmam_plugin.prediction import Detector
 else:
     _HOMES = {
         "Detector": "prediction",
-        "Event": "corpus.events",
+        "Event": "labels.events",
         "InputError": "errors",
         "Scores": "evaluation.scores",
         "load_config": "config",

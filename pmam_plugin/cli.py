@@ -2,7 +2,7 @@
 
 import typer
 
-from pmam_plugin.commands import detect, prepare, train
+from pmam_plugin.commands import detect, prepare, score, train
 from pmam_plugin.console import reporting
 from pmam_plugin.kernels.allocator import reuse_freed_memory
 
@@ -13,7 +13,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (*prepare.COMMANDS, *train.COMMANDS, *detect.COMMANDS):
+for command in (*prepare.COMMANDS, *train.COMMANDS, *detect.COMMANDS, *score.COMMANDS):
     app.command()(command)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from pmam_plugin.corpus.text_table import text_table
 from pmam_plugin.errors import PmamError
 from pmam_plugin.report import result_rows
+from pmam_plugin.terminal import text_table
 
 
 class _AboveBars(logging.Handler):

@@ -10,8 +10,8 @@ import scipy.signal
 
 from pmam_plugin import pipeline
 from pmam_plugin.config import load_config
-from pmam_plugin.corpus.soundscapes import write_corpus
 from pmam_plugin.files import replacing, require_empty
+from pmam_plugin.prepare.soundscapes import write_corpus
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from pmam_plugin.errors import InputError
 
 MAX_TEXT_BYTES = 256 << 20
@@ -92,6 +94,29 @@ def write_text(path: Path, text: str) -> None:
 def write_json(path: Path, content: object) -> None:
     """Indented, whole or not at all."""
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+@contextmanager
+def locked(lock_file: Path, guarded: Path, patience: float = 0) -> Iterator[None]:
+    """Keep other processes out of the `guarded` folder. One that is at work there is waited for that many seconds."""
+    try:
+        held = FileLock(lock_file).acquire(timeout=patience)
+    except Timeout:
+        # On a filesystem without flock, the lock outlives a process that was killed.
+        raise InputError(
+            f"{guarded}: another process is at work here. If none is, delete the lock {lock_file}."
+        ) from None
+    with held:
+        yield
+
+
+def file_stamp(path: Path, *, strict: bool = False) -> list[int]:
+    """A file's size and date, or nothing if it is not there. With `strict`, a copy that kept the date differs too."""
+    try:
+        status = path.stat()
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns, *([status.st_ctime_ns] if strict else [])]
 
 
 def fingerprint(*parts: object) -> str:

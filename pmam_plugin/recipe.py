@@ -138,7 +138,7 @@ def _as_our_model(path: Path) -> Iterator[Path]:
 
 
 def _run_holding(path: Path) -> Path | None:
-    from pmam_plugin.pipeline.stages import is_run
+    from pmam_plugin.pipeline.store.stage import is_run
 
     folders = (path, *path.resolve().parents[:3])
     return next((folder for folder in folders if (folder / CONFIG).is_file() and is_run(folder)), None)

@@ -14,7 +14,7 @@ from pmam_plugin import Detector, cli, pipeline
 from pmam_plugin.audio.cache import cached_audio
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config import load_config
-from pmam_plugin.corpus.reading import load_corpus
+from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.demo import make_corpus

@@ -16,12 +16,12 @@ from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.errors import InputError
 from pmam_plugin.host.checkpoint import load_checkpoint
 from pmam_plugin.models.backbones.passt import Passt
-from pmam_plugin.models.backbones.pretrained_sed import under
 from pmam_plugin.models.building import add_heads, build_trunk
+from pmam_plugin.models.convert.pretrained_sed import under
+from pmam_plugin.models.convert.released import convert_state, renamed
 from pmam_plugin.models.front_ends import Band, PasstMel
 from pmam_plugin.models.network import Output
 from pmam_plugin.models.pooling import linear_softmax
-from pmam_plugin.models.released import convert_state, renamed
 from pmam_plugin.training.augment import warp_by_full_sine
 from pmam_plugin.training.losses import prototype_logits, similarity
 from pmam_plugin.training.masked_prediction import MaskedPrediction, MaskedStep

@@ -5,8 +5,8 @@ import soundfile
 
 from pmam_plugin.config import load_config
 from pmam_plugin.corpus.data_file import Source, write_data_file
-from pmam_plugin.corpus.events import Event
-from pmam_plugin.corpus.labels import write_strong
+from pmam_plugin.labels.desed import write_strong
+from pmam_plugin.labels.events import Event
 
 
 def tone_corpus(folder, pitches, event_seconds, sample_rate, *, counts=None, events=6, pitch_spread=1.01):

@@ -15,10 +15,10 @@ from typing import IO
 import numpy as np
 from platformdirs import user_cache_path
 
-from pmam_plugin.audio.decoding import BLOCK, Converter, audio_header, read_stretch, stream_audio
-from pmam_plugin.audio.likeness import sketch_of
+from pmam_plugin.audio.decoding import BLOCK_SAMPLES, Converter, audio_header, read_stretch, stream_audio
+from pmam_plugin.audio.similarity import sketch_of
 from pmam_plugin.errors import InputError
-from pmam_plugin.files import fingerprint, replacing
+from pmam_plugin.files import file_stamp, fingerprint, replacing
 
 CACHE_FORMAT = 3
 PCM = np.dtype("<i2")
@@ -53,7 +53,7 @@ class CachedAudio:
 
     def blocks(self) -> Iterator[np.ndarray]:
         """All the samples, a block at a time."""
-        return (self.read(start, start + BLOCK) for start in range(0, self.samples, BLOCK))
+        return (self.read(start, start + BLOCK_SAMPLES) for start in range(0, self.samples, BLOCK_SAMPLES))
 
 
 def cached_audio(
@@ -74,8 +74,7 @@ def cached_audio(
         excerpts: Onsets and offsets in seconds. If there are any, only they are converted, and stored end to end.
         channel: Counted from 1. By default the channels are mixed.
     """
-    status = path.stat()
-    stamp = fingerprint(CACHE_FORMAT, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    stamp = fingerprint(CACHE_FORMAT, *file_stamp(path, strict=True))
     name = fingerprint(str(path.resolve()), excerpts, channel)
     file = cache_dir / f"audio-{sample_rate}" / name[:2] / f"{name}.pcm"
     if entry := _read_entry(file, stamp):
@@ -105,7 +104,7 @@ def _read_entry(file: Path, stamp: str) -> CachedAudio | None:
             end = entry.seek(-LENGTH_BYTES, os.SEEK_END)
             length = int.from_bytes(entry.read(), "little")
             entry.seek(end - length)
-            description = json.loads(entry.read(min(length, BLOCK)))
+            description = json.loads(entry.read(min(length, BLOCK_SAMPLES)))
             if description.pop("stamp") != stamp:
                 return None
             sketch = bytes.fromhex(description.pop("sketch"))
@@ -129,7 +128,7 @@ def _write_entry(file: Path, stamp: str, blocks: Iterable[np.ndarray], sketch: b
 
 def _write_samples(entry: IO[bytes], blocks: Iterable[np.ndarray], scratch: Path) -> float:
     """Returns their scale. That is known only at the end, so a long recording waits on disk and not in memory."""
-    block_bytes = BLOCK * np.dtype(np.float32).itemsize
+    block_bytes = BLOCK_SAMPLES * np.dtype(np.float32).itemsize
     with tempfile.SpooledTemporaryFile(block_bytes, dir=str(scratch)) as waiting:
         peak = np.float32(1e-20)
         for block in blocks:
@@ -145,6 +144,6 @@ def _write_samples(entry: IO[bytes], blocks: Iterable[np.ndarray], scratch: Path
 def _digest(entry: IO[bytes], samples: int, scale: float) -> str:
     digest = hashlib.sha256()
     entry.seek(0)
-    for start in range(0, samples, BLOCK):
-        digest.update(entry.read(min(BLOCK, samples - start) * PCM.itemsize))
+    for start in range(0, samples, BLOCK_SAMPLES):
+        digest.update(entry.read(min(BLOCK_SAMPLES, samples - start) * PCM.itemsize))
     return fingerprint(digest.hexdigest(), scale)

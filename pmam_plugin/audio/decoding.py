@@ -10,9 +10,9 @@ import numpy as np
 import soxr
 
 from pmam_plugin.audio.channels import Downmix
-from pmam_plugin.audio.header import Header
-from pmam_plugin.audio.readers import Reader, open_reader
-from pmam_plugin.audio.sndfile_reader import BLOCK
+from pmam_plugin.audio.readers.header import Header
+from pmam_plugin.audio.readers.opening import Reader, open_reader
+from pmam_plugin.audio.readers.sndfile import BLOCK_SAMPLES
 from pmam_plugin.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def stream_audio(path: Path, sample_rate: int | None, channel: int | None = None
         log.warning("%s: is cut off. The %.2f s that survive are used.", path, header.duration)
     sample_rate = sample_rate or header.sample_rate
     convert = Converter(header.sample_rate, sample_rate, path, channel)
-    step = max(BLOCK * header.sample_rate // sample_rate, 1)  # so that raising the rate makes no huge chunk
+    step = max(BLOCK_SAMPLES * header.sample_rate // sample_rate, 1)  # so that raising the rate makes no huge chunk
     for block in reader.blocks():
         for start in range(0, len(block), step):
             yield convert(block[start : start + step])

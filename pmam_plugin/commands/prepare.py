@@ -40,7 +40,7 @@ def init(
 ) -> None:
     """Write a data.yaml for your own recordings and labels, split by recording."""
     from pmam_plugin.corpus.data_file import read_options
-    from pmam_plugin.corpus.initialising import initialise
+    from pmam_plugin.prepare.init import initialise
 
     merged: dict[str, list[str]] = {}
     for name, listed in _assignments("--merge", merge):
@@ -79,7 +79,7 @@ def suggest(
 ) -> None:
     """Pick the stretches most worth labelling, for Raven or Audacity. `init` takes the corrected files back."""
     from pmam_plugin import labelling
-    from pmam_plugin.corpus.suggested import PAGE
+    from pmam_plugin.labels.suggestions import PAGE
 
     suggestions = labelling.suggest(
         run,
@@ -121,7 +121,7 @@ def synthesize(
     seed: Seed = 0,
 ) -> None:
     """Mix strongly labelled soundscapes from isolated sounds."""
-    from pmam_plugin.corpus import sound_bank as mixer
+    from pmam_plugin.prepare import synthesize as mixer
 
     data = mixer.synthesize(
         sound_bank, out, clips=clips, seconds=seconds, sample_rate=sample_rate, backgrounds=backgrounds, seed=seed
@@ -130,7 +130,7 @@ def synthesize(
 
 
 def _summarise(data: Path) -> None:
-    from pmam_plugin.corpus.reading import load_corpus
+    from pmam_plugin.corpus.load import load_corpus
     from pmam_plugin.corpus.summary import describe
 
     print(f"{describe(load_corpus(data))}\nTrain with --data {data}")
@@ -148,7 +148,7 @@ def download(
     jobs: Annotated[int, Option(min=1, help="Clips fetched at a time.")] = 3,
 ) -> None:
     """Fetch DESED. The same command again continues, and retries the clips that are missing."""
-    from pmam_plugin.corpus.download import download_desed
+    from pmam_plugin.prepare.download import download_desed
 
     if missing := download_desed(out, jobs):
         print(f"{len(missing)} clips could not be had; they are listed in {out / 'missing.tsv'}.")

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from pmam_plugin.commands.detect import compare
 from pmam_plugin.commands.options import Data, NewFolder, Overrides
+from pmam_plugin.commands.score import compare
 from pmam_plugin.console import show_results
 
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as runtime.gpus=0.")]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from pmam_plugin.config.common import Tree, flattened
 from pmam_plugin.config.migration import is_stored_config, migrated
 from pmam_plugin.config.model import CrnnSettings
 from pmam_plugin.config.run_settings import Config
@@ -15,7 +16,6 @@ from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.files import read_text
 
 PRESETS = Path(__file__).parent.parent / "presets"
-Tree = dict[str, Any]
 
 
 def preset_names() -> list[str]:
@@ -58,7 +58,7 @@ def load_config(source: str | Path, overrides: Sequence[str] = (), *, fast_dev_r
     layers += [_Layer(_override_tree(override)) for override in overrides]
     for layer in layers:
         tree = layer.tree if layer.is_complete else _merge(tree, layer.tree)
-    by_hand = frozenset(key for layer in layers if not layer.is_preset for key in _leaf_keys(layer.tree))
+    by_hand = frozenset(key for layer in layers if not layer.is_preset for key, _ in flattened(layer.tree))
     config = _validate(tree, by_hand, source)
     return _validate(_shorten(config), by_hand, source) if fast_dev_run else config
 
@@ -74,14 +74,6 @@ def with_defaults(config: Config, values: Mapping[str, Any], origin: object = "d
 
 def _names_a_crnn(tree: Tree) -> bool:
     return isinstance(tree.get("model"), dict) and tree["model"].get("architecture") == "crnn"
-
-
-def _leaf_keys(tree: Tree, prefix: str = "") -> Iterator[str]:
-    for name, value in tree.items():
-        if value and isinstance(value, dict):
-            yield from _leaf_keys(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}"
 
 
 def _parse(text: str, origin: str) -> Any:

@@ -1,1 +1,1 @@
-"""The data file, label tables and their formats, checks, splitting, synthesis and download."""
+"""The data file, and the checked splits that it names."""

@@ -4,17 +4,13 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tqdm import tqdm
-
 from pmam_plugin.audio.decoding import check_channel, stream_audio
-from pmam_plugin.audio.header import Header
-from pmam_plugin.corpus.class_names import Mark
-from pmam_plugin.corpus.contents import Corpus, Recording
-from pmam_plugin.corpus.events import Event, TimedLabels
-from pmam_plugin.corpus.roles import LEAST_HELD_OUT_FIRST
+from pmam_plugin.audio.readers.header import Header
+from pmam_plugin.corpus.corpus import Corpus, Recording
+from pmam_plugin.corpus.splits import LEAST_HELD_OUT_FIRST
 from pmam_plugin.errors import Faults, InputError, some_of
+from pmam_plugin.terminal import progress
 
-OVERRUN = 0.25  # seconds; DESED lengthens short events to this, even at the end of a clip
 DURATION_TOLERANCE = 1  # seconds
 MAX_HOURS = 12  # a recording's frame scores are held in memory
 THREADS = 4
@@ -25,31 +21,6 @@ def check_header(path: Path, header: Header, channel: int | None) -> None:
     check_channel(channel, header.channels, path)
     if header.duration > MAX_HOURS * 3600:
         raise InputError(f"{path}: lasts over {MAX_HOURS} hours, the limit for a corpus. Cut it into parts.")
-
-
-def check_times(labels: TimedLabels, path: Path, header: Header, origin: object) -> None:
-    """Refuse labels that reach past their recording. A stretch may end late, as that says nothing false."""
-    stretches = {Mark.UNKNOWN: labels.unknown, Mark.ANNOTATED: labels.annotated}
-    late = [
-        Event(*stretch, mark.value)
-        for mark, found in stretches.items()
-        for stretch in found
-        if stretch[0] >= header.duration
-    ]
-    late += [
-        event for event in labels.events if event.onset >= header.duration or event.offset > header.duration + OVERRUN
-    ]
-    late += [point for point in labels.points if point.onset > header.duration + OVERRUN]
-    ending = "is cut off after" if header.cut_off else "lasts"
-    faults = Faults()
-    for event in late:
-        faults.add(
-            InputError(
-                f"{origin}: {event.label} from {event.onset:g} s in {path.name} ends at {event.offset:g} s, "
-                f"but the recording {ending} {header.duration:.2f} s."
-            )
-        )
-    faults.raise_any()
 
 
 def check_mostly_present(missing: Sequence[str], listed: int, folder: Path, origin: object) -> None:
@@ -105,5 +76,5 @@ def undecodable(paths: Sequence[Path], channel: int | None) -> dict[Path, InputE
         return None
 
     with ThreadPoolExecutor(THREADS) as pool:
-        found = tqdm(pool.map(fault_of, paths), "decoding", len(paths), leave=False)
+        found = progress(pool.map(fault_of, paths), "decoding", total=len(paths))
         return {path: error for path, error in zip(paths, found, strict=True) if error}

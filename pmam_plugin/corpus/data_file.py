@@ -12,10 +12,10 @@ import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from pmam_plugin.config.loading import read_yaml
-from pmam_plugin.corpus.columns import check_nameable
-from pmam_plugin.corpus.roles import FURTHER_TEST, SPLIT_KINDS, Labelling, kind_of
+from pmam_plugin.corpus.splits import FURTHER_TEST, SPLIT_KINDS, Labelling, kind_of
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.files import replacing, write_text
+from pmam_plugin.labels.columns import check_nameable
 
 DATA_FILE_NAME = "data.yaml"
 DEFAULT_CLIP_SECONDS = 10

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pmam_plugin.corpus.checks import undecodable
-from pmam_plugin.corpus.contents import Corpus, Recording, Split
-from pmam_plugin.corpus.copies import find_copies
-from pmam_plugin.corpus.maestro_splits import with_maestro
-from pmam_plugin.corpus.reading import read_corpus
-from pmam_plugin.corpus.text_table import text_table
+from pmam_plugin.corpus.corpus import Corpus, Recording, Split
+from pmam_plugin.corpus.duplicates import find_copies
+from pmam_plugin.corpus.load import read_corpus, with_maestro
 from pmam_plugin.errors import Faults, some_of
+from pmam_plugin.terminal import text_table
 
 
 def describe(corpus: Corpus) -> str:

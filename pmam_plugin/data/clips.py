@@ -15,12 +15,12 @@ from torch.utils.data import Dataset
 
 from pmam_plugin.audio.cache import CachedAudio
 from pmam_plugin.audio.frames import FrameGrid
-from pmam_plugin.corpus.contents import Corpus, Recording
-from pmam_plugin.corpus.roles import TRAINING_SPLITS
-from pmam_plugin.data.bags import chance_of_a_tag_from_elsewhere, tag_shares
+from pmam_plugin.corpus.corpus import Corpus, Recording
+from pmam_plugin.corpus.splits import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ClipArrays, fill_in
 from pmam_plugin.data.frame_labels import FrameLabels
+from pmam_plugin.data.multiple_instance import chance_of_a_tag_from_elsewhere, tag_shares
 
 SPARE_TAIL = 0.1  # share of a clip's length that may be left off the end of a training recording
 Relabelling = Callable[[Batch, Sequence[int]], Batch]  # takes a batch and the positions of its clips

@@ -45,14 +45,14 @@ class MelScale(NamedTuple):
         return power.clamp_min(SILENCE).log() * (10 * self.per_db / math.log(10))
 
 
-class Moment(NamedTuple):
+class ClipFrame(NamedTuple):
     """A frame, counted from the start of the clip at `position`."""
 
     position: int
     frame: int
 
 
-class Sound(NamedTuple):
+class Crop(NamedTuple):
     """One row of a batch, and its bands' power `[1,M,bands]`, which is 0 on padding."""
 
     row: Batch
@@ -66,7 +66,7 @@ class Sound(NamedTuple):
         return audible.clamp_min(peaks.max() * AUDIBLE).clamp_min(SILENCE).log().mean().exp()
 
 
-Moments = list[list[list[Moment]]]  # by class and by recording
+EventFrames = list[list[list[ClipFrame]]]  # by class and by recording
 
 
 class Crops(Dataset[Batch]):
@@ -120,48 +120,48 @@ class Crops(Dataset[Batch]):
         gains_db = rng.uniform(-1, 1, EQUALISER_POINTS) * self.settings.equaliser_db
         return sound.row._replace(mel=self.scale.mel_of(equalise(sound.power, gains_db)))
 
-    def _part(self, rng: np.random.Generator, pool: str, around_events: float) -> Sound:
+    def _part(self, rng: np.random.Generator, pool: str, around_events: float) -> Crop:
         """A crop of one recording, at another tempo and pitch."""
         frames = self.clips.grid.frames
         if self.events[pool] and rng.random() < around_events:
             by_recording = _one_of(rng, self.events[pool])
-            moment = _one_of(rng, _one_of(rng, by_recording))
+            centre = _one_of(rng, _one_of(rng, by_recording))
         else:
-            moment = Moment(_one_of(rng, self.pools[pool]), int(rng.integers(frames)))
+            centre = ClipFrame(_one_of(rng, self.pools[pool]), int(rng.integers(frames)))
         tempo, pitch = self.settings.speed ** rng.uniform(-1, 1, 2)
 
-        clip = self.clips.clips[moment.position]
+        clip = self.clips.clips[centre.position]
         recorded = self.clips.frames_of(clip.recording)
         wanted = math.ceil(frames * tempo)
-        start = clip.start + moment.frame - round(rng.uniform(0.1, 0.9) * wanted)
+        start = clip.start + centre.frame - round(rng.uniform(0.1, 0.9) * wanted)
         if recorded > WHOLE_RECORDING * wanted:
             start = min(max(start, 0), recorded - wanted)
-            source = self.clips.stretch(moment.position, start - clip.start, wanted)
-            sound = replay(Sound(source, self.scale.power_of(source.audio)), 0, tempo, frames)
+            source = self.clips.stretch(centre.position, start - clip.start, wanted)
+            sound = replay(Crop(source, self.scale.power_of(source.audio)), 0, tempo, frames)
         else:
-            source = self.clips.stretch(moment.position, -clip.start, max(recorded, frames))
-            sound = replay(Sound(source, self.scale.power_of(source.audio)), start, tempo, frames)
+            source = self.clips.stretch(centre.position, -clip.start, max(recorded, frames))
+            sound = replay(Crop(source, self.scale.power_of(source.audio)), start, tempo, frames)
         if recorded < frames:  # it will be padded in prediction too
             sound = cut_off(sound, math.ceil(recorded / tempo))
-        return Sound(_with_own_weak_labels(sound.row), shift_pitch(sound.power, self.scale.centres, pitch))
+        return Crop(_with_own_weak_labels(sound.row), shift_pitch(sound.power, self.scale.centres, pitch))
 
 
-def find_events(clips: Clips, positions: Sequence[int], seed: int) -> Moments:
+def find_events(clips: Clips, positions: Sequence[int], seed: int) -> EventFrames:
     """For each class and each recording that holds it, one of its frames in each of those clips."""
     labels = replace(clips, reads_audio=False)
     rng = np.random.default_rng(seed)
-    found: dict[int, dict[str, list[Moment]]] = defaultdict(dict)
+    found: dict[int, dict[str, list[ClipFrame]]] = defaultdict(dict)
     for first in range(0, len(positions), INDEXED_AT_A_TIME):
         group = positions[first : first + INDEXED_AT_A_TIME]
         batch = labels[group]
         active = ((batch.strong > 0.5) & batch.has_frame_targets[:, None, None]).numpy()
         for row, column in np.argwhere(active.any(1)):
-            moment = Moment(group[row], int(rng.choice(np.flatnonzero(active[row, :, column]))))
-            found[column].setdefault(clips.clips[moment.position].recording.id, []).append(moment)
+            centre = ClipFrame(group[row], int(rng.choice(np.flatnonzero(active[row, :, column]))))
+            found[column].setdefault(clips.clips[centre.position].recording.id, []).append(centre)
     return [list(by_recording.values()) for by_recording in found.values()]
 
 
-def replay(sound: Sound, start: int, tempo: float, frames: int) -> Sound:
+def replay(sound: Crop, start: int, tempo: float, frames: int) -> Crop:
     """`frames` frames of the sound and its labels, looped from frame `start` at that tempo, with no padding."""
     row = sound.row
     length = int(row.valid.sum())
@@ -172,17 +172,17 @@ def replay(sound: Sound, start: int, tempo: float, frames: int) -> Sound:
         return sequence[:, (start * steps_a_frame + elapsed) % (length * steps_a_frame)]
 
     replayed = row.map_sequences(played)._replace(audio=row.audio[:, :0], valid=played(row.valid))
-    return Sound(replayed, played(sound.power))
+    return Crop(replayed, played(sound.power))
 
 
-def cut_off(sound: Sound, frames: int) -> Sound:
+def cut_off(sound: Crop, frames: int) -> Crop:
     """With padding after that many frames."""
     row = sound.row
     valid = row.valid & (torch.arange(row.valid.shape[1]) < frames)
     kept = valid[..., None]
     pseudo = None if row.pseudo is None else row.pseudo * kept
     power = sound.power * kept.repeat_interleave(sound.power.shape[1] // valid.shape[1], 1)
-    return Sound(row._replace(valid=valid, strong=row.strong * kept, pseudo=pseudo), power)
+    return Crop(row._replace(valid=valid, strong=row.strong * kept, pseudo=pseudo), power)
 
 
 def shift_pitch(power: Tensor, centres: np.ndarray, factor: float) -> Tensor:
@@ -199,7 +199,7 @@ def equalise(power: Tensor, gains_db: np.ndarray) -> Tensor:
     return power * torch.from_numpy(10 ** (curve_db / 10)).to(power.dtype)
 
 
-def mix(first: Sound, second: Sound, level_db: float) -> Sound:
+def mix(first: Crop, second: Crop, level_db: float) -> Crop:
     """Their sum, with `second`'s background `level_db` above `first`'s, and with the union of their labels."""
     gain = first.background / second.background * 10 ** (level_db / 10)
     ours, theirs = first.row, second.row
@@ -217,7 +217,7 @@ def mix(first: Sound, second: Sound, level_db: float) -> Sound:
         self_labelled=_combined(torch.logical_or, ours.self_labelled, theirs.self_labelled),
         tagged_elsewhere=_combined(torch.maximum, ours.tagged_elsewhere, theirs.tagged_elsewhere),
     )
-    return Sound(row, first.power + gain * second.power)
+    return Crop(row, first.power + gain * second.power)
 
 
 def _one_of(rng: np.random.Generator, items: Sequence[Item]) -> Item:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pmam_plugin.audio.frames import FrameGrid
-from pmam_plugin.corpus.contents import Recording
+from pmam_plugin.corpus.corpus import Recording
 
 
 class FrameLabels:

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from pmam_plugin.audio.finding import clip_id
-from pmam_plugin.corpus.contents import Corpus, Recording
-from pmam_plugin.corpus.roles import kind_of
+from pmam_plugin.corpus.corpus import Corpus, Recording
+from pmam_plugin.corpus.splits import kind_of
 from pmam_plugin.data.clips import SPARE_TAIL
 from pmam_plugin.errors import InputError, some_of
+from pmam_plugin.files import file_stamp
 
 
 def embeddings_file(folder: Path, split: str) -> Path:
@@ -28,7 +29,7 @@ def require_single_clips(recordings: Iterable[Recording], clip_seconds: float, f
         raise InputError(f"{file}: covers {clip_seconds:g} s a clip, but {some_of(long)} last longer.")
 
 
-class _Place(NamedTuple):
+class _StoredRow(NamedTuple):
     file: Path
     row: int
 
@@ -42,7 +43,7 @@ class _Place(NamedTuple):
 class Hdf5Arrays:
     """Rows of those files, as `ClipArrays`."""
 
-    places: Sequence[_Place]
+    places: Sequence[_StoredRow]
 
     def read(self, positions: Sequence[int]) -> Tensor:
         """`[B,S,D]`."""
@@ -54,14 +55,14 @@ class EmbeddingFiles:
 
     def __init__(self, folder: Path, corpus: Corpus, width: int) -> None:
         self.folder = folder
-        self.places: dict[Path, _Place] = {}
+        self.places: dict[Path, _StoredRow] = {}
         for name, split in corpus.splits.items():
             file = embeddings_file(folder, name)
             rows = _index(file, width)
             if absent := [r.id for r in split.recordings if r.id not in rows]:
                 raise InputError(f"{file}: has no embeddings for {some_of(absent)}.")
             require_single_clips(split.recordings, corpus.clip_seconds, file)
-            self.places |= {r.path: _Place(file, rows[r.id]) for r in split.recordings}
+            self.places |= {r.path: _StoredRow(file, rows[r.id]) for r in split.recordings}
 
     def arrays_of(self, recordings: Iterable[Recording]) -> Hdf5Arrays:
         """With a position for each of those recordings."""
@@ -69,8 +70,7 @@ class EmbeddingFiles:
 
     def stamp(self, split: str) -> list[int]:
         """The size and date of a split's file, which is too large to digest at every start."""
-        status = embeddings_file(self.folder, split).stat()
-        return [status.st_size, status.st_mtime_ns]
+        return file_stamp(embeddings_file(self.folder, split))
 
 
 def _index(path: Path, width: int) -> dict[str, int]:

@@ -119,21 +119,21 @@ def _joined_sound(audio: Tensor, playbacks: Sequence[_Playback]) -> Tensor:
 def _joined_labels(parts: Batch, source_frames: np.ndarray) -> Batch:
     """One row from two, whose frames are heard in the order of `source_frames[2,T]`."""
 
-    def as_heard(sequences: Tensor) -> Tensor:
+    def replayed(sequences: Tensor) -> Tensor:
         return sequences[[[0], [1]], source_frames]
 
     def union(values: Tensor) -> Tensor:
         return values.amax(0, keepdim=True)
 
-    strong = union(as_heard(parts.strong))
+    strong = union(replayed(parts.strong))
     judged = None
     if parts.judged is not None:  # a class is known to be there if one part has it, and absent only if both lack it
-        judged = as_heard(parts.judged).amin(0, keepdim=True).masked_fill(strong > 0, 1)
+        judged = replayed(parts.judged).amin(0, keepdim=True).masked_fill(strong > 0, 1)
     return parts.rows(slice(1))._replace(
-        valid=union(as_heard(parts.valid)),
+        valid=union(replayed(parts.valid)),
         strong=strong,
         weak=union(parts.weak),
-        pseudo=None if parts.pseudo is None else union(as_heard(parts.pseudo)),
+        pseudo=None if parts.pseudo is None else union(replayed(parts.pseudo)),
         judged=judged,
         self_labelled=None if parts.self_labelled is None else union(parts.self_labelled),
         tagged_elsewhere=None if parts.tagged_elsewhere is None else union(parts.tagged_elsewhere),

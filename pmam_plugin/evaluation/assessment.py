@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmam_plugin.corpus.contents import Recording
+from pmam_plugin.corpus.corpus import Recording
 from pmam_plugin.errors import some_of
-from pmam_plugin.evaluation.precision_recall import HALF_OVERLAP, Tally, average_precision
+from pmam_plugin.evaluation.metrics.counting.spans import Spans
+from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
+from pmam_plugin.evaluation.metrics.precision_recall import HALF_OVERLAP, Tally, average_precision
 from pmam_plugin.evaluation.reference import Reference, hard_events
 from pmam_plugin.evaluation.scores import Scores, Track
-from pmam_plugin.evaluation.spans import Spans
-from pmam_plugin.evaluation.timeline import Timeline
 
 FEW_EVENTS = 5  # of a class: with fewer, its figures are mostly luck
 FEW_EVENTS_IN_ALL = 30

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pmam_plugin.corpus.class_names import ClassNames
-from pmam_plugin.corpus.contents import Split
-from pmam_plugin.corpus.events import Event, Stretch, TimedLabels, merge_overlaps
-from pmam_plugin.corpus.labels import ids_of, read_durations, read_timed, write_timed
-from pmam_plugin.corpus.tables import write_table
+from pmam_plugin.corpus.corpus import Split
 from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.files import fingerprint
+from pmam_plugin.labels.class_names import ClassNames
+from pmam_plugin.labels.desed import ids_of, read_durations, read_timed, write_timed
+from pmam_plugin.labels.events import Event, Stretch, TimedLabels, merge_overlaps
+from pmam_plugin.labels.tables import write_table
 
 LABELS, DURATIONS = "labels.tsv", "durations.tsv"
 

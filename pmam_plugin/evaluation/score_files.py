@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from pmam_plugin.audio.finding import find_files, folded
-from pmam_plugin.corpus.columns import read_heading
-from pmam_plugin.corpus.tables import HEADER_WITHIN_LINES, Table, as_text, find_table
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.scores import TIME_DECIMALS, Scores
+from pmam_plugin.labels.columns import read_heading
+from pmam_plugin.labels.tables import HEADER_WITHIN_LINES, Table, as_text, find_table
 
 SUFFIXES = (".tsv", ".csv", ".txt")  # of a folder's files, those with the first suffix that any has are read
 _LAYOUT = "needs the columns onset and offset, one for each class, and at least one row"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmam_plugin.corpus.events import Event
+from pmam_plugin.labels.events import Event
 
 TIME_DECIMALS = 6  # sed_scores_eval's
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmam_plugin.config.decoding_settings import SelectionSettings
-from pmam_plugin.evaluation.metrics import psds
-from pmam_plugin.evaluation.precision_recall import HALF_OVERLAP, average_precision
-from pmam_plugin.evaluation.psds import PSDS1, class_roc, most_false_alarms
+from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
+from pmam_plugin.evaluation.metrics.precision_recall import HALF_OVERLAP, average_precision
+from pmam_plugin.evaluation.metrics.psds import PSDS1, class_roc, most_false_alarms
+from pmam_plugin.evaluation.metrics.summary import psds
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores, Track
-from pmam_plugin.evaluation.timeline import Timeline
 
 CLEAR_LEAD = 0.01  # small validation sets tell nothing from less
 DESED_CLASSES = (

@@ -13,12 +13,12 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Postprocessing
 from pmam_plugin.evaluation.selection import DESED_CLASSES
 from pmam_plugin.evaluation.tuning import untuned_filters
-from pmam_plugin.host.export import stock_detector
+from pmam_plugin.host.stock_model import stock_detector
 from pmam_plugin.models.backbones.passt import Passt
-from pmam_plugin.models.backbones.pretrained_sed import under
 from pmam_plugin.models.building import add_heads, build_trunk
-from pmam_plugin.models.checkpoints import read_checkpoint
-from pmam_plugin.models.released import convert_state, released_state, renamed
+from pmam_plugin.models.convert.checkpoints import read_checkpoint
+from pmam_plugin.models.convert.pretrained_sed import under
+from pmam_plugin.models.convert.released import convert_state, released_state, renamed
 from pmam_plugin.prediction import Detector, Scorer
 
 _FIXED: dict[str, dict[str, Any]] = {

@@ -10,17 +10,17 @@ import pandas as pd
 from torch.utils.data import Dataset, Subset
 
 from pmam_plugin.audio.cache import CachedAudio
-from pmam_plugin.corpus.contents import Corpus
-from pmam_plugin.corpus.copies import find_copies
+from pmam_plugin.config.common import Tree
+from pmam_plugin.corpus.corpus import Corpus
 from pmam_plugin.corpus.data_file import DataFile
-from pmam_plugin.corpus.reading import load_corpus
-from pmam_plugin.corpus.roles import SPLIT_KINDS, kind_of
+from pmam_plugin.corpus.duplicates import find_copies
+from pmam_plugin.corpus.load import load_corpus
+from pmam_plugin.corpus.splits import SPLIT_KINDS, kind_of
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import write_text
 
 log = logging.getLogger(__name__)
 
-Tree = dict[str, Any]
 LISTS = "lists"  # in the log folder
 ALL_SPLITS = [name for name, kind in SPLIT_KINDS.items() if kind.prefix and kind.role != "submission"]
 

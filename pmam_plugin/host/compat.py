@@ -14,7 +14,7 @@ import soundfile
 import torch
 import torchaudio
 
-from pmam_plugin.models.checkpoints import NUMPY_NUMBERS, read_checkpoint
+from pmam_plugin.models.convert.checkpoints import NUMPY_NUMBERS, read_checkpoint
 
 
 def adapt_libraries() -> None:

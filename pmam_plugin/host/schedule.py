@@ -1,12 +1,10 @@
 """Our fine-tuning settings under the stock trainer: each is honoured, or refused if the user gave it."""
 
 import fnmatch
-from typing import Any
 
 from pmam_plugin.config import Config
+from pmam_plugin.config.common import Tree
 from pmam_plugin.errors import InputError
-
-Tree = dict[str, Any]
 
 # The `training` block of the stock pretrained.yaml. A value that differs from these is the user's own.
 STOCK_DEFAULTS: Tree = {

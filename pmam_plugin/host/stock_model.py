@@ -1,13 +1,19 @@
 """PMAM in the shape that the stock trainer expects."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
-from pmam_plugin.config.decoding_settings import DecodeSettings
+from pmam_plugin.config.decoding_settings import DecodeSettings, PostprocessorSettings
+from pmam_plugin.corpus import maestro
+from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
+from pmam_plugin.evaluation.tuning import untuned_filters
 from pmam_plugin.hardware import autocast, choose_precision
 from pmam_plugin.models.network import Detection
 from pmam_plugin.models.pmam import Pmam
 from pmam_plugin.models.pooling import linear_softmax
+from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.prediction.scorer import decode
 
 
@@ -49,3 +55,17 @@ class StockModel(nn.Module):
         if classes_mask is not None:
             frames, clip = frames * classes_mask[:, None], clip * classes_mask
         return frames.mT, clip
+
+
+def stock_detector(scorer: Scorer, median_frames: Sequence[int]) -> Detector:
+    """With the recipe's median filters, and cSEBB at its defaults."""
+    classes, grid = scorer.model.classes, scorer.grid
+    medians = {
+        name: Filter("median", {"length": frames * grid.hop / grid.sample_rate})
+        for name, frames in zip(classes, median_frames, strict=True)
+    }
+    boxes = untuned_filters("sebb", PostprocessorSettings(), classes, maestro.CLASSES)
+    thresholds = dict.fromkeys(classes, 0.5)
+    return Detector(
+        [scorer], {"median": Postprocessing(medians, thresholds), "sebb": Postprocessing(boxes, thresholds)}
+    )

@@ -12,9 +12,10 @@ import torch
 from pmam_plugin import pipeline
 from pmam_plugin.audio.cache import default_cache_dir
 from pmam_plugin.config import Config, load_config
+from pmam_plugin.config.common import Tree
 from pmam_plugin.config.migration import migrated
-from pmam_plugin.corpus.contents import Corpus
-from pmam_plugin.corpus.roles import TEST_SPLITS, kind_of
+from pmam_plugin.corpus.corpus import Corpus
+from pmam_plugin.corpus.splits import TEST_SPLITS, kind_of
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import TRUNK
 from pmam_plugin.host.cleaning import ALL_SPLITS, read_stock_corpus, use_cleaned_lists, without_copies
@@ -33,12 +34,11 @@ from pmam_plugin.models.macs import count_macs
 from pmam_plugin.models.network import Network, Trunk
 from pmam_plugin.models.pmam import Pmam
 from pmam_plugin.models.storage import build_model, describe_model, load_trunk
-from pmam_plugin.pipeline.heard import Hearing, finetuning_hearings, read_hearings
-from pmam_plugin.pipeline.run_context import RunContext
-from pmam_plugin.pipeline.stages import RunFolder
-from pmam_plugin.training.processes import Cluster
+from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.store.leakage import DataUse, finetuning_uses, read_data_use
+from pmam_plugin.pipeline.store.stage import RunFolder
+from pmam_plugin.training.cluster.processes import Cluster
 
-Tree = dict[str, Any]
 PRETRAINING = "pmam"  # its folder, in the log folder
 
 
@@ -69,12 +69,12 @@ def take_over(recipe: Tree, stock: Tree, arguments: argparse.Namespace, preset: 
     if not isinstance(start.model, Pmam):
         raise InputError(f"{config.start_from}: is not a PMAM run.")
 
-    hearings: list[Hearing] = []
+    uses: list[DataUse] = []
     if not testing:
         folder = RunFolder(Path(arguments.log_dir, PRETRAINING), Cluster(config.runtime), config.seed)
         run = RunContext.open(start.config, folder, corpus, start.model.trunk)
         corpus = without_copies(corpus, run.audio)
-        hearings = [*read_hearings(folder.path / TRUNK), *finetuning_hearings(replace(run, corpus=corpus))]
+        uses = [*read_data_use(folder.path / TRUNK), *finetuning_uses(replace(run, corpus=corpus))]
         if start.config.by_hand:  # a checkpoint of format 1 has no such record, and keeps the stock config's schedule
             stock["training"] = adapted_training(stock["training"], start.config, fast_dev_run=arguments.fast_dev_run)
     stock["pmam"] = {
@@ -85,7 +85,7 @@ def take_over(recipe: Tree, stock: Tree, arguments: argparse.Namespace, preset: 
     adopt_frame_rate(stock, start.model.trunk)
     _use_original_audio(recipe, stock, corpus, start)
     use_cleaned_lists(recipe, stock, corpus, Path(arguments.log_dir))
-    _swap_in(recipe, start.model, start, hearings)
+    _swap_in(recipe, start.model, start, uses)
     _adapt_lightning(recipe, Path(arguments.log_dir), steps_per_epoch(start.config))
 
 
@@ -129,18 +129,11 @@ def _from_checkpoint(checkpoint: Path, given: Config, training: Tree) -> _Start:
     runtime = given.runtime.model_dump() | {"accumulate": settings["runtime"]["accumulate"]}
     config = Config.model_validate(settings | {"runtime": runtime, "by_hand": saved.get("by_hand", [])})
     for key in sorted(given.by_hand):
-        if key.startswith(("model.", "finetune.", "decode.")) and _value_at(given, key) != _value_at(config, key):
-            raise InputError(f"{checkpoint}: was trained with {key}={_value_at(config, key)}, which cannot be changed.")
+        if key.startswith(("model.", "finetune.", "decode.")) and given.value_at(key) != config.value_at(key):
+            raise InputError(f"{checkpoint}: was trained with {key}={config.value_at(key)}, which cannot be changed.")
     model = build_model(saved["model"])
     assert isinstance(model, Network)
     return _Start(config, model, "by_hand" in saved and follows_our_schedule(training, config))
-
-
-def _value_at(config: Config, key: str) -> object:
-    value: Any = config.model_dump()
-    for name in key.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
 
 
 def _use_original_audio(recipe: Tree, stock: Tree, corpus: Corpus, start: _Start) -> None:
@@ -157,14 +150,14 @@ def _use_original_audio(recipe: Tree, stock: Tree, corpus: Corpus, start: _Start
         recipe[name] = functools.partial(ConvertedAudio, recipe[name], sample_rate, cache, corpus.channel)
 
 
-def _swap_in(recipe: Tree, model: Pmam, start: _Start, hearings: list[Hearing]) -> None:
+def _swap_in(recipe: Tree, model: Pmam, start: _Start, uses: list[DataUse]) -> None:
     config = start.config
     if model.trunk.embedding_source != "files":
         recipe["get_embeddings_name"] = lambda *_: None
     macs = f"{count_macs(model) / 1e9:.3f}G"
     recipe["calculate_macs"] = lambda *_: (macs, None)
     recipe["CRNN"] = lambda **_: StockModel(model.train(), config.decode, config.runtime.precision)
-    recipe["SEDTask4"] = pmam_trainer(recipe["SEDTask4"], config, start.has_our_schedule, hearings)
+    recipe["SEDTask4"] = pmam_trainer(recipe["SEDTask4"], config, start.has_our_schedule, uses)
 
 
 def _adapt_lightning(recipe: Tree, log_dir: Path, most_steps: int | None) -> None:

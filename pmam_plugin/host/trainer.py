@@ -10,9 +10,8 @@ from torch import Tensor
 
 from pmam_plugin.config import Config
 from pmam_plugin.files import CONFIG, replacing, write_json, write_text
-from pmam_plugin.host.export import stock_detector
-from pmam_plugin.host.stock_model import StockMel
-from pmam_plugin.pipeline.heard import HEARD, Hearing, heard_file_content
+from pmam_plugin.host.stock_model import StockMel, stock_detector
+from pmam_plugin.pipeline.store.leakage import DATA_USE, DataUse, data_use_record
 from pmam_plugin.prediction import Scorer
 from pmam_plugin.training.mean_teacher import choose_trainable
 from pmam_plugin.training.optimiser import adamw
@@ -21,14 +20,14 @@ from pmam_plugin.training.schedules import consistency_weight, learning_rate_fac
 EXPORT_FOLDER = "pmam_model"
 
 
-def pmam_trainer(stock_class: Any, config: Config, has_our_schedule: bool, hearings: Sequence[Hearing] = ()) -> Any:
+def pmam_trainer(stock_class: Any, config: Config, has_our_schedule: bool, uses: Sequence[DataUse] = ()) -> Any:
     """A subclass of the recipe's `SEDTask4`.
 
     Args:
         stock_class: That class.
         config: Gives the learning rates.
         has_our_schedule: Whether they and the consistency weight follow `config`'s phases, or else the recipe's ramp.
-        hearings: What the trained model will have heard, if that is known.
+        uses: What the trained model will have heard, if that is known.
     """
     settings = config.finetune
 
@@ -85,8 +84,8 @@ def pmam_trainer(stock_class: Any, config: Config, has_our_schedule: bool, heari
                 scorer = Scorer(self.sed_teacher.model, self.sed_teacher.decoding)
                 stock_detector(scorer, self.hparams["net"]["median_filter"]).save(draft)
                 write_text(draft / CONFIG, yaml.safe_dump(config.model_dump(mode="json")))
-                if hearings:
-                    write_json(draft / HEARD, heard_file_content(hearings))
+                if uses:
+                    write_json(draft / DATA_USE, data_use_record(uses))
             print(f"The teacher is saved as a pmam_plugin model in {folder}")
 
     return PmamTask

@@ -1,6 +1,6 @@
 """Choosing which audio to label."""
 
-from pmam_plugin.labelling.suggesting import suggest
-from pmam_plugin.labelling.writing import Suggestion
+from pmam_plugin.labelling.output import Suggestion
+from pmam_plugin.labelling.suggest import suggest
 
 __all__ = ["Suggestion", "suggest"]

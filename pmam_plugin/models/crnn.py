@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.config.model import CrnnSettings
 from pmam_plugin.data.batch import Batch
+from pmam_plugin.hardware import full_precision
 from pmam_plugin.kernels.dropout import Dropout
+from pmam_plugin.kernels.recurrence import run_gru
+from pmam_plugin.kernels.switch import is_on
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.cnn import CNNS
 from pmam_plugin.models.front_ends import BaselineMel, FrontEnd
-from pmam_plugin.models.gru import BidirectionalGru
 from pmam_plugin.models.network import Detection, Network, Output, Trunk
 from pmam_plugin.models.pooling import fit_length, resample_time, weighted_mean
 
@@ -119,3 +121,17 @@ class Crnn(Network):
         if class_mask is not None:
             logits = logits.masked_fill(~class_mask[:, None], -1e30)
         return F.pad(logits.softmax(2).clamp_min(1e-7), (0, 0, 0, features.shape[1] - self.trunk.embedding_steps))
+
+
+class BidirectionalGru(nn.Module):
+    """`[B,T,D]` to `[B,T,2*width]`. The recurrence is in fp32, as rounding would add up."""
+
+    def __init__(self, inputs: int, width: int, layers: int) -> None:
+        super().__init__()
+        self.rnn = nn.GRU(inputs, width, layers, batch_first=True, bidirectional=True)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        if is_on("gru") and frames.is_cpu:
+            return run_gru(self.rnn, frames)
+        with full_precision(frames):
+            return self.rnn(frames.float())[0]

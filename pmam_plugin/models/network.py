@@ -96,9 +96,9 @@ class Trunk(nn.Module):
         if mel is None and self.reads_mel:
             mel = self.mel(batch.audio, random_edges=random_mel_edges)
         embeddings = self.align(self._embeddings_of(batch)) if self.embedding_source else None
-        return batch._replace(mel=mel, embeddings=embeddings, valid=self.heard(batch.valid))
+        return batch._replace(mel=mel, embeddings=embeddings, valid=self.attended_frames(batch.valid))
 
-    def heard(self, valid: Tensor) -> Tensor:
+    def attended_frames(self, valid: Tensor) -> Tensor:
         """The frames `[B,T]` that the trunk attends to and is trained on, given those that are not padding."""
         return valid
 
@@ -160,7 +160,7 @@ class Network(nn.Module):
         trunk = self.trunk
         if trunk.embedding_source and embeddings is None:
             embeddings = trunk.align(trunk.embed(audio))
-        return self._detect(trunk.mel(audio) if trunk.reads_mel else None, trunk.heard(valid), embeddings)
+        return self._detect(trunk.mel(audio) if trunk.reads_mel else None, trunk.attended_frames(valid), embeddings)
 
     def detect_batch(self, batch: Batch) -> Detection:
         """`detect`, for a batch as a dataset gives it."""

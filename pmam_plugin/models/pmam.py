@@ -90,7 +90,7 @@ class PmamTrunk(Trunk):
         assert isinstance(backbone, BlockStack)
         return backbone.run_blocks(backbone.tokens(self.mel(audio)), 0, backbone.frozen_blocks(adapted_blocks))
 
-    def heard(self, valid: Tensor) -> Tensor:
+    def attended_frames(self, valid: Tensor) -> Tensor:
         return torch.ones_like(valid) if self.settings.padding == "silence" else valid
 
     def fit_position_norm(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> None:

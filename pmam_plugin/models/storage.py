@@ -1,6 +1,7 @@
 """Models on disk: a folder with JSON and safetensors, which loads with no network and no pickle."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -68,11 +69,16 @@ def load_weights(module: nn.Module, path: Path) -> None:
         raise InputError(f"{path}: missing, damaged or from another model: {str(error)[:300]}") from error
 
 
-def _digest(state: dict[str, Tensor]) -> str:
+def weights_digest(tensors: Iterable[Tensor]) -> str:
+    """Of those tensors' bytes, in that order."""
     digest = hashlib.sha256()
-    for name in sorted(state):
-        digest.update(state[name].flatten().view(torch.uint8).numpy().data)
+    for tensor in tensors:
+        digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def _digest(state: dict[str, Tensor]) -> str:
+    return weights_digest(state[name] for name in sorted(state))
 
 
 def describe_model(model: Trunk | Network) -> dict[str, Any]:

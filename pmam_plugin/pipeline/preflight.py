@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from pmam_plugin.config import Config
-from pmam_plugin.corpus.contents import Corpus
+from pmam_plugin.corpus.corpus import Corpus
 from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.evaluation.tuning import check_postprocessing
 from pmam_plugin.models.network import Trunk

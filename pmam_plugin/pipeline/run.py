@@ -13,42 +13,41 @@ import yaml
 from pmam_plugin.config import Config
 from pmam_plugin.config.loading import read_yaml
 from pmam_plugin.config.migration import CONFIG_FORMAT
-from pmam_plugin.corpus.copies import find_copies
 from pmam_plugin.corpus.data_file import DataFile
-from pmam_plugin.corpus.reading import load_corpus
-from pmam_plugin.corpus.roles import TRAINING_SPLITS, VALIDATION_SPLITS
+from pmam_plugin.corpus.duplicates import find_copies
+from pmam_plugin.corpus.load import load_corpus
+from pmam_plugin.corpus.splits import TRAINING_SPLITS, VALIDATION_SPLITS
 from pmam_plugin.corpus.summary import describe, describe_copies
-from pmam_plugin.data.excerpting import cap_unlabelled
+from pmam_plugin.data.subsample import cap_unlabelled
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import CONFIG, MODEL, TRUNK, write_text
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.models.storage import load_model, load_trunk
-from pmam_plugin.pipeline.choices import describe_choices
-from pmam_plugin.pipeline.deriving import Derived, derive_settings, warn_of_unheard_classes
-from pmam_plugin.pipeline.finetuning import finetune
-from pmam_plugin.pipeline.heard import (
-    HEARD,
-    Hearing,
-    finetuning_hearings,
-    heard_file_content,
-    hearing_of,
-    read_hearings,
-    without_heard,
-)
-from pmam_plugin.pipeline.initial import initial_trunk
+from pmam_plugin.pipeline.auto_config.choices import describe_choices
+from pmam_plugin.pipeline.auto_config.derive import Derived, derive_settings, warn_of_classes_out_of_band
+from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.preflight import check_settings, check_trunk, labelled_splits
-from pmam_plugin.pipeline.pretraining import Pretrained, pretrain
-from pmam_plugin.pipeline.provenance import provenance
-from pmam_plugin.pipeline.publishing import publish
-from pmam_plugin.pipeline.reporting import REPORT, report
-from pmam_plugin.pipeline.reusing import Reuse
-from pmam_plugin.pipeline.run_context import RunContext
-from pmam_plugin.pipeline.scoring import finish_detector
-from pmam_plugin.pipeline.stages import CHOICES, Facts, RunFolder, Stage
-from pmam_plugin.pipeline.storing import embed_once
+from pmam_plugin.pipeline.stages.embeddings import embed_once
+from pmam_plugin.pipeline.stages.finetune import finetune
+from pmam_plugin.pipeline.stages.initial import initial_trunk
+from pmam_plugin.pipeline.stages.pretrain import Pretrained, pretrain
+from pmam_plugin.pipeline.stages.report import REPORT, report
+from pmam_plugin.pipeline.stages.score import finish_detector
+from pmam_plugin.pipeline.store.leakage import (
+    DATA_USE,
+    DataUse,
+    data_use,
+    data_use_record,
+    finetuning_uses,
+    read_data_use,
+    without_leaks,
+)
+from pmam_plugin.pipeline.store.publish import provenance, publish
+from pmam_plugin.pipeline.store.reuse import Reuse
+from pmam_plugin.pipeline.store.stage import CHOICES, Facts, RunFolder, Stage
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.prediction.detector import model_folder
-from pmam_plugin.training.processes import Cluster
+from pmam_plugin.training.cluster.processes import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -56,16 +55,16 @@ log = logging.getLogger(__name__)
 class _Inherited(NamedTuple):
     """What was heard by the models that fine-tuning builds on."""
 
-    by_trunk: list[Hearing]
-    by_labeller: list[Hearing]
+    by_trunk: list[DataUse]
+    by_labeller: list[DataUse]
 
     @classmethod
     def read(cls, config: Config, reused: Stage | None) -> "_Inherited":
         start = reused.folder if reused else config.start_from
         labeller = config.finetune.self_training_from
         return cls(
-            read_hearings(start / TRUNK) if start else [],
-            read_hearings(model_folder(Path(labeller))) if labeller else [],
+            read_data_use(start / TRUNK) if start else [],
+            read_data_use(model_folder(Path(labeller))) if labeller else [],
         )
 
 
@@ -97,7 +96,7 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
             reused = reuse.earlier_trunk()
             ready = initial if config.start_from else reused
             inherited = _Inherited.read(config, reused)
-            context, overlap = without_heard(context, [*inherited.by_trunk, *inherited.by_labeller])
+            context, overlap = without_leaks(context, [*inherited.by_trunk, *inherited.by_labeller])
             finetunes = bool(labelled_splits(context.corpus)) and not pretrain_only
             if trunk.embedding_source == "backbone" and (finetunes or not ready):
                 context = embed_once(context, initial, trunk)
@@ -105,7 +104,7 @@ def run(config: Config, data_file: str | Path, out: str | Path, *, pretrain_only
             results = {"choices": choices, "heard": overlap}
             pretrained = Pretrained(ready) if ready else pretrain(context, initial)
             if pretrained.trunk not in (initial, ready):
-                heard = hearing_of(context, "unlabelled", TRAINING_SPLITS)
+                heard = data_use(context, "unlabelled", TRAINING_SPLITS)
                 reuse.remember(pretrained.trunk, heard)
                 inherited = inherited._replace(by_trunk=[heard])
             return _finetune_and_publish(context, pretrained, inherited, results, finetunes=finetunes)
@@ -126,7 +125,7 @@ def _open(derived: Derived, folder: RunFolder, trunk: Trunk) -> RunContext:
     config = derived.config
     check_trunk(config, trunk)
     if trunk.embedding_source != "files":
-        warn_of_unheard_classes(derived.spectra, trunk.front_end.band)
+        warn_of_classes_out_of_band(derived.spectra, trunk.front_end.band)
     corpus = derived.corpus.limited(config.max_clips)
     clip_seconds = trunk.grid.samples / trunk.grid.sample_rate
     corpus = cap_unlabelled(corpus, config.max_unlabelled_hours, clip_seconds, config.seed)
@@ -162,7 +161,7 @@ def _finetune_and_publish(
         finished = finish_detector(run, model.id, partial(_untuned_detector, run, model), model.facts["model"])
         outputs |= finished.outputs
         results = finished.results | {"selected": model.facts} | results
-        heard[MODEL] = [*inherited.by_trunk, *inherited.by_labeller, *finetuning_hearings(run)]
+        heard[MODEL] = [*inherited.by_trunk, *inherited.by_labeller, *finetuning_uses(run)]
     if run.config.report:
         page = report(run, pretrained.rounds, outputs.get(MODEL), results)
         outputs[REPORT] = page.folder / REPORT
@@ -172,7 +171,7 @@ def _finetune_and_publish(
         **provenance(run),
         "config": run.config.model_dump(mode="json"),
     }
-    notes: Facts = {f"{name}/{HEARD}": heard_file_content(hearings) for name, hearings in heard.items()}
+    notes: Facts = {f"{name}/{DATA_USE}": data_use_record(hearings) for name, hearings in heard.items()}
     if results["choices"]:
         notes |= {f"{name}/{CHOICES}": results["choices"] for name in heard}
     publish(run.folder, outputs, results, notes)

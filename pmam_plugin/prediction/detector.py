@@ -1,6 +1,5 @@
 """One model or an ensemble, with its post-processing and thresholds."""
 
-import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pmam_plugin.audio.decoding import BLOCK, as_samples, audio_header, stream_audio
+from pmam_plugin.audio.decoding import BLOCK_SAMPLES, as_samples, audio_header, stream_audio
 from pmam_plugin.audio.finding import name_inputs
 from pmam_plugin.config.decoding_settings import DecodeSettings
-from pmam_plugin.corpus.class_names import ClassNames
-from pmam_plugin.corpus.events import Event
 from pmam_plugin.errors import InputError, some_of, suggestion
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.files import MODEL, describing, fingerprint, read_versioned, write_json
 from pmam_plugin.hardware import choose_device, choose_precision
-from pmam_plugin.models.storage import WEIGHTS, load_model, save_model
+from pmam_plugin.labels.class_names import ClassNames
+from pmam_plugin.labels.events import Event
+from pmam_plugin.models.storage import WEIGHTS, load_model, save_model, weights_digest
 from pmam_plugin.prediction.many_files import Failure, detect_in_files
 from pmam_plugin.prediction.scorer import NO_AUDIO, Scorer
 from pmam_plugin.prediction.streams import ScoreStream, Stream, Update, filter_recordings
@@ -178,11 +177,8 @@ class Detector:
 
     def network_fingerprint(self) -> str:
         """The same for detectors that give the same raw scores, as they have the same weights and decoding."""
-        digest = hashlib.sha256()
-        for member in self.members:
-            for weights in member.model.state_dict().values():
-                digest.update(weights.cpu().reshape(-1).view(torch.uint8).numpy())
-        return fingerprint(digest.hexdigest(), [member.decode.model_dump() for member in self.members])
+        digest = weights_digest(weights for member in self.members for weights in member.model.state_dict().values())
+        return fingerprint(digest, [member.decode.model_dump() for member in self.members])
 
     def require_backbones(self) -> None:
         """Raise an InputError if a member cannot take audio, as it reads stored embeddings."""
@@ -265,7 +261,7 @@ class Detector:
         if sample_rate is None:
             raise InputError("An array of audio needs its sample_rate.")
         samples = as_samples(audio)
-        chunks = (samples[start : start + BLOCK] for start in range(0, len(samples), BLOCK))
+        chunks = (samples[start : start + BLOCK_SAMPLES] for start in range(0, len(samples), BLOCK_SAMPLES))
         return _Opened(ScoreStream(engines, sample_rate, channel=self.channel), chunks)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pmam_plugin.audio.decoding import audio_header, stream_audio
 from pmam_plugin.audio.finding import Input
-from pmam_plugin.audio.header import Header
+from pmam_plugin.audio.readers.header import Header
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Postprocessing
 from pmam_plugin.prediction.scorer import NO_AUDIO

@@ -16,7 +16,7 @@ from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.hardware import autocast, choose_precision, inference_batch
 from pmam_plugin.models.network import Detection, Network
 from pmam_plugin.models.pooling import weighted_mean
-from pmam_plugin.prediction.windows import Engine, Passage, Window
+from pmam_plugin.prediction.windows import Engine, Window, WindowedRecording
 
 NO_AUDIO = np.zeros(0, np.float32)
 
@@ -84,20 +84,20 @@ class Scorer:
             embeddings: each recording's stored embeddings `[S,D]`, for a network that reads them.
         """
         engine = self.engine()
-        passages: deque[Passage] = deque()
+        under_way: deque[WindowedRecording] = deque()
         for chunks in recordings:
-            passage = engine.start(next(embeddings) if embeddings else None)
+            recording = engine.start(next(embeddings) if embeddings else None)
             for chunk in chunks:
-                engine.feed(passage, chunk)
-            if not passage.samples:
+                engine.feed(recording, chunk)
+            if not recording.samples:
                 raise InputError("The audio is empty.")
-            engine.feed(passage, NO_AUDIO, last=True)
-            passages.append(passage)
-            while passages and passages[0].finished:
-                yield passages.popleft().take()
+            engine.feed(recording, NO_AUDIO, last=True)
+            under_way.append(recording)
+            while under_way and under_way[0].finished:
+                yield under_way.popleft().take()
         engine.flush()
-        for passage in passages:
-            yield passage.take()
+        for recording in under_way:
+            yield recording.take()
 
     @torch.no_grad()
     def score_windows(self, windows: Sequence[Window]) -> Iterator[np.ndarray]:

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pmam_plugin.audio.decoding import Converter, as_samples
-from pmam_plugin.corpus.events import Event
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import POSTPROCESSORS, Filter, Postprocessing, postprocess
 from pmam_plugin.evaluation.scores import Scores, average
+from pmam_plugin.labels.events import Event
 from pmam_plugin.prediction.scorer import NO_AUDIO
 from pmam_plugin.prediction.windows import Engine
 
-BLOCK = 600.0  # seconds that are post-processed at a time
-CONTEXT = 60.0  # seconds that are seen on either side of them, at least
+BLOCK_SECONDS = 600.0  # seconds that are post-processed at a time
+CONTEXT_SECONDS = 60.0  # seconds that are seen on either side of them, at least
 FEW_CHANNELS = 8  # a chunk with no more columns than this is taken to have time first, however short it is
 RESAMPLER_DELAY = 4000  # samples at the lower of its two rates, at most
 
@@ -25,17 +25,17 @@ class _Member:
 
     def __init__(self, engine: Engine, sample_rate: int, origin: object, channel: int | None) -> None:
         self.engine = engine
-        self.passage = engine.start()
+        self.recording = engine.start()
         self._convert = Converter(sample_rate, engine.grid.sample_rate, origin, channel)
-        self._held = self.passage.take()  # final scores that the other members have not caught up with
+        self._held = self.recording.take()  # final scores that the other members have not caught up with
 
     def feed(self, chunk: np.ndarray, *, last: bool) -> None:
-        self.engine.feed(self.passage, self._convert(chunk, last=last), last=last)
+        self.engine.feed(self.recording, self._convert(chunk, last=last), last=last)
 
     def gather(self, duration: float) -> Scores:
         """All that is final and not released. Resampling rounds the end, so `duration` sets it."""
-        self._held = Scores.joined([self._held, self.passage.take()])
-        if self.passage.finished:
+        self._held = Scores.joined([self._held, self.recording.take()])
+        if self.recording.finished:
             self._held.boundaries[-1] = duration
         return self._held
 
@@ -65,7 +65,7 @@ class ScoreStream:
     @property
     def finished(self) -> bool:
         """Whether the audio has ended and all of it is scored."""
-        return all(member.passage.finished for member in self._members)
+        return all(member.recording.finished for member in self._members)
 
     @property
     def delay(self) -> float:
@@ -87,7 +87,7 @@ class ScoreStream:
             member.feed(chunk, last=last)
         self._samples += len(chunk)
         self._ended = last
-        if last and not all(member.passage.samples for member in self._members):
+        if last and not all(member.recording.samples for member in self._members):
             raise InputError(f"{self._origin}: is empty.")
 
     def flush(self) -> None:
@@ -122,13 +122,13 @@ class FilterStream:
     """
 
     filters: Mapping[str, Filter]
-    block: float = BLOCK
+    block: float = BLOCK_SECONDS
     context: float = 0.0
     eager: bool = False
     thresholds: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
-        self.context = self.context or max(CONTEXT, *(chosen.length for chosen in self.filters.values()))
+        self.context = self.context or max(CONTEXT_SECONDS, *(chosen.length for chosen in self.filters.values()))
         self.held: list[Scores] = []
         self._done = 0.0
 
@@ -168,7 +168,9 @@ class FilterStream:
 
 def filter_recordings(raw: Mapping[str, Scores], filters: Mapping[str, Filter]) -> dict[str, Scores]:
     """What a `FilterStream` gives for each. Those that fit in one block go through together."""
-    short = postprocess({name: scores for name, scores in raw.items() if scores.end <= BLOCK + CONTEXT}, filters)
+    short = postprocess(
+        {name: scores for name, scores in raw.items() if scores.end <= BLOCK_SECONDS + CONTEXT_SECONDS}, filters
+    )
     return {name: short.get(name) or Scores.joined(FilterStream(filters).push(raw[name], last=True)) for name in raw}
 
 
@@ -186,7 +188,7 @@ class Stream:
         self,
         scores: ScoreStream,
         chosen: Postprocessing,
-        block: float = BLOCK,
+        block: float = BLOCK_SECONDS,
         context: float = 0.0,
         eager: bool = False,
     ) -> None:

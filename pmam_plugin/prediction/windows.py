@@ -76,7 +76,7 @@ class Stitcher:
         return self._held
 
 
-class Passage:
+class WindowedRecording:
     """One recording on its way through an `Engine`."""
 
     def __init__(self, grid: FrameGrid, classes: tuple[str, ...], overlap: int, embeddings: np.ndarray | None) -> None:
@@ -129,7 +129,7 @@ class Passage:
 
 
 class _Queued(NamedTuple):
-    passage: Passage
+    recording: WindowedRecording
     window: Window
 
 
@@ -164,13 +164,13 @@ class Engine:
         self._running: list[_Queued] = []
         self._results: Iterator[np.ndarray] = iter(())
 
-    def start(self, embeddings: np.ndarray | None = None) -> Passage:
+    def start(self, embeddings: np.ndarray | None = None) -> WindowedRecording:
         """Begin a recording, with its stored embeddings `[S,D]` if the network reads them."""
-        return Passage(self.grid, self._classes, self._overlap, embeddings)
+        return WindowedRecording(self.grid, self._classes, self._overlap, embeddings)
 
-    def feed(self, passage: Passage, chunk: np.ndarray, *, last: bool = False) -> None:
+    def feed(self, recording: WindowedRecording, chunk: np.ndarray, *, last: bool = False) -> None:
         """Take mono audio `[N]` at the grid's sample rate, and score as many whole batches as there are."""
-        self._queue += [_Queued(passage, window) for window in passage.cut(chunk, last=last)]
+        self._queue += [_Queued(recording, window) for window in recording.cut(chunk, last=last)]
         while len(self._queue) >= self._batch_size:
             self._launch_batch()
 
@@ -188,5 +188,5 @@ class Engine:
 
     def _collect_batch(self) -> None:
         for queued, scores in zip(self._running, self._results, strict=True):
-            queued.passage.stitch(queued.window, scores)
+            queued.recording.stitch(queued.window, scores)
         self._running = []

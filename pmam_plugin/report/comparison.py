@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmam_plugin.corpus.tables import write_table
 from pmam_plugin.errors import InputError
-from pmam_plugin.evaluation.bootstrap import RESAMPLES
+from pmam_plugin.evaluation.metrics.bootstrap import RESAMPLES
 from pmam_plugin.files import fingerprint, write_text
+from pmam_plugin.labels.tables import write_table
 from pmam_plugin.report import figures
 from pmam_plugin.report.pages import embedded, write_page
-from pmam_plugin.report.result_rows import Table, number
+from pmam_plugin.report.result_rows import TextRows, number
 from pmam_plugin.report.systems import RATES, System, load_systems
 
 METRIC_NAMES = {"event_map": "Event mAP", "psds1": "PSDS1", "psds2": "PSDS2", "mpauc": "mpAUC"}
@@ -36,8 +36,8 @@ LATEX = {
 class Compared(NamedTuple):
     """What `compare` has for the terminal."""
 
-    summary: Table
-    differences: list[Table]  # for event mAP and for PSDS1
+    summary: TextRows
+    differences: list[TextRows]  # for event mAP and for PSDS1
     notes: list[str]
 
 
@@ -123,7 +123,7 @@ def _minutes(system: System) -> _Spread:
     return _Spread.of(run.training_minutes for run in system.runs)
 
 
-def _summary(systems: Sequence[System], methods: dict[str, str]) -> Table:
+def _summary(systems: Sequence[System], methods: dict[str, str]) -> TextRows:
     columns = {
         f"{name} {title}": [_score(system, method, metric).text(3) for system in systems]
         for metric, name in METRIC_NAMES.items()
@@ -140,7 +140,7 @@ def _summary(systems: Sequence[System], methods: dict[str, str]) -> Table:
     ]
 
 
-def _differences(systems: Sequence[System], methods: dict[str, str], metric: str) -> Table:
+def _differences(systems: Sequence[System], methods: dict[str, str], metric: str) -> TextRows:
     return [[f"{METRIC_NAMES[metric]} (95 % interval)", *methods.values()]] + [
         [f"{first.name} minus {second.name}", *(_interval(first, second, method, metric) for method in methods)]
         for first, second in itertools.combinations(systems, 2)
@@ -167,14 +167,14 @@ def _curves(systems: Sequence[System], method: str) -> dict[str, np.ndarray]:
     }
 
 
-def _by_class(systems: Sequence[System], method: str, field: str, classes: Sequence[str]) -> Table:
+def _by_class(systems: Sequence[System], method: str, field: str, classes: Sequence[str]) -> TextRows:
     by_system = [[getattr(measured, field) for measured in system.measured(method)] for system in systems]
     return [["Class", *(system.name for system in systems)]] + [
         [name, *(_Spread.of(by_class[name] for by_class in runs).text(2) for runs in by_system)] for name in classes
     ]
 
 
-def _settings(systems: Sequence[System]) -> Table:
+def _settings(systems: Sequence[System]) -> TextRows:
     known = {system.name: system.runs[0].settings for system in systems if system.runs[0].settings}
     keys = dict.fromkeys(key for settings in known.values() for key in settings)
     rows = ([key, *(_shown(settings[key]) if key in settings else "-" for settings in known.values())] for key in keys)
@@ -202,7 +202,7 @@ def _write_csv(path: Path, systems: Sequence[System], methods: Sequence[str]) ->
     write_table(path, list(rows[0]), [list(row.values()) for row in rows], ",")
 
 
-def _latex(table: Table) -> str:
+def _latex(table: TextRows) -> str:
     def escaped(cell: str) -> str:
         return re.sub(r"[\\~^±<>\[*&%$#_{}]", lambda sign: LATEX.get(sign[0], "\\" + sign[0]), cell)
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch.nn.functional as F
 
 from pmam_plugin.audio.cache import CachedAudio
-from pmam_plugin.corpus.contents import Recording
+from pmam_plugin.corpus.corpus import Recording
 from pmam_plugin.data.clip_arrays import ClipArrays
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.report import figures

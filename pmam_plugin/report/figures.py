@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pmam_plugin.corpus.events import Event
+from pmam_plugin.labels.events import Event
 
 COLUMNS = 1000  # across a recording of any length
 BLUE, ORANGE = "#2563a8", "#e07b1a"

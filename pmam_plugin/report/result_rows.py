@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pmam_plugin.corpus.roles import FURTHER_TEST, TEST_SPLITS
+from pmam_plugin.corpus.splits import FURTHER_TEST, TEST_SPLITS
 
 HEADLINES = ("event_map", "psds1", "psds2", "collar_f1", "intersection_f1", "segment_f1", "mpauc")
-Table = list[list[str]]  # the first row is the header
+TextRows = list[list[str]]  # the first row is the header
 
 
 def number(value: float | None, digits: int) -> str:
@@ -20,7 +20,7 @@ def metrics_by_test(results: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     return {f"{split}, {method}": metrics for split in splits for method, metrics in results[split].items()}
 
 
-def metrics_table(by_label: Mapping[str, Mapping[str, Any]]) -> Table:
+def metrics_table(by_label: Mapping[str, Mapping[str, Any]]) -> TextRows:
     """The headline metrics that any of the rows has, and how many clips they cover."""
     columns = [name for name in HEADLINES if any(name in metrics for metrics in by_label.values())]
     rows = [["", *columns, "clips"]]
@@ -30,7 +30,7 @@ def metrics_table(by_label: Mapping[str, Mapping[str, Any]]) -> Table:
     return rows
 
 
-def class_table(assessment: Mapping[str, Any]) -> Table:
+def class_table(assessment: Mapping[str, Any]) -> TextRows:
     """A row for each class. The columns for training labels are there if there were any of their kind."""
     by_class = assessment["by_class"]
     counts = {"training_events": "training events", "training_tags": "tags", "events": f"{assessment['split']} events"}
@@ -47,7 +47,7 @@ def class_table(assessment: Mapping[str, Any]) -> Table:
     ]
 
 
-def confusion_table(assessment: Mapping[str, Any], limit: int = 20) -> Table:
+def confusion_table(assessment: Mapping[str, Any], limit: int = 20) -> TextRows:
     """The commonest pairs of a class that was detected and another that was really there."""
     pairs = [
         (count, detected, true_label)
@@ -66,9 +66,11 @@ def remarks(results: Mapping[str, Any]) -> list[str]:
     lines = list(results.get("assessment", {}).get("verdicts", ()))
     if any(metrics.get("psds1") == 0 < metrics.get("event_map", 0) for metrics in metrics_by_test(results).values()):
         lines.append("PSDS1 subtracts the spread between classes and stops at 0. Go by event mAP here.")
-    for split, heard in results.get("heard", {}).items():
-        if heard.get("left_out"):
-            lines.append(f"{split}: {len(heard['left_out'])} clips are not scored, as the model was trained on them.")
-        if heard.get("pretrained_on"):
-            lines.append(f"{split}: the model heard {len(heard['pretrained_on'])} of the clips, without their labels.")
+    for split, overlap in results.get("heard", {}).items():
+        if overlap.get("left_out"):
+            lines.append(f"{split}: {len(overlap['left_out'])} clips are not scored, as the model was trained on them.")
+        if overlap.get("pretrained_on"):
+            lines.append(
+                f"{split}: the model was trained on {len(overlap['pretrained_on'])} of the clips, without their labels."
+            )
     return lines

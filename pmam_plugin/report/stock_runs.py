@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pmam_plugin.config.loading import read_yaml
-from pmam_plugin.evaluation.long_form import recording_metrics
-from pmam_plugin.evaluation.metrics import Metrics
+from pmam_plugin.evaluation.metrics.maestro import recording_metrics
+from pmam_plugin.evaluation.metrics.summary import Metrics
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.score_files import read_score_folder
 

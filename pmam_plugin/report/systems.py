@@ -8,20 +8,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
-from pmam_plugin.corpus.class_names import ClassNames
+from pmam_plugin.config.common import flattened
 from pmam_plugin.errors import InputError, some_of
-from pmam_plugin.evaluation.bootstrap import Resampled, draw_resamples, resampled_metrics
-from pmam_plugin.evaluation.matching import match_clips, respelled, timed_by
-from pmam_plugin.evaluation.metrics import Metrics, average_precisions, psds
+from pmam_plugin.evaluation.metrics.bootstrap import Resampled, draw_resamples, resampled_metrics
+from pmam_plugin.evaluation.metrics.psds import MAX_FALSE_POSITIVES_AN_HOUR, PSDS2
+from pmam_plugin.evaluation.metrics.summary import Metrics, average_precisions, psds
 from pmam_plugin.evaluation.postprocess import Filter, postprocess
-from pmam_plugin.evaluation.psds import MAX_FALSE_POSITIVES_AN_HOUR, PSDS2
 from pmam_plugin.evaluation.reference import DURATIONS, LABELS, Reference
 from pmam_plugin.evaluation.score_files import read_score_folder
 from pmam_plugin.evaluation.scores import TIME_DECIMALS, Scores
+from pmam_plugin.evaluation.validation import match_clips, respelled, timed_by
 from pmam_plugin.files import RESULTS, RUN_FORMAT, fingerprint, read_versioned
+from pmam_plugin.labels.class_names import ClassNames
 from pmam_plugin.report.stock_runs import FILTERED_SCORES, RAW_SCORES, StockRun
+from pmam_plugin.terminal import progress
 
 RATES = np.linspace(0, MAX_FALSE_POSITIVES_AN_HOUR, 401)
 NOT_TRAINING = {"test", "report"}
@@ -77,7 +78,7 @@ class Comparison(NamedTuple):
     notes: list[str]  # what a reader must know
 
 
-class _Source(NamedTuple):
+class _ScoredFolder(NamedTuple):
     """A path that was given, and what kind of folder it is."""
 
     path: Path
@@ -95,7 +96,7 @@ def load_systems(
 ) -> Comparison:
     """With `dcase`, clips without events are left out, as the stock baseline leaves them out of its score files."""
     unique = {path.resolve(): path for path in paths}.values()
-    sources = [_Source(path, _results_of(path, split), StockRun.at(path)) for path in unique]
+    sources = [_ScoredFolder(path, _results_of(path, split), StockRun.at(path)) for path in unique]
     stock_runs = [source.stock for source in sources if source.stock]
     if stock_runs and split != "test":
         raise InputError(f"{stock_runs[0].path}: the stock trainer scores only the split test, not {split}.")
@@ -109,7 +110,7 @@ def load_systems(
         maestro = {path: {} for path in maestro}
 
     groups: dict[object, list[Run]] = {}
-    for source in tqdm(sources, "scoring", leave=False):
+    for source in progress(sources, "scoring"):
         methods = {}
         for method, scores in _scores_by_method(source, reference, split):
             reference = timed_by(reference, scores, labels or source.path, durations or source.path)
@@ -137,27 +138,19 @@ def _results_of(path: Path, split: str) -> dict[str, Any]:
     return results
 
 
-def _settings_of(source: _Source) -> dict[str, Any]:
+def _settings_of(source: _ScoredFolder) -> dict[str, Any]:
     tree = source.stock.settings() if source.stock else source.results.get("config", {})
     settings = {
         key: value
-        for key, value in _flattened(tree)
-        if key not in ("seed", "report") and not key.startswith("runtime.")
+        for key, value in flattened(tree, BY_CLASS_SETTINGS)
+        if key not in ("seed", "report") and not key.startswith("runtime.") and value != {}
     }
     if settings and "training_data" in source.results:
         settings["training data"] = source.results["training_data"]
     return settings
 
 
-def _flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict) and key not in BY_CLASS_SETTINGS:
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def _maestro_metrics(source: _Source) -> dict[str, Metrics]:
+def _maestro_metrics(source: _ScoredFolder) -> dict[str, Metrics]:
     """By post-processor."""
     if source.stock and (metrics := source.stock.maestro_metrics()):
         return {"median": metrics}
@@ -165,7 +158,7 @@ def _maestro_metrics(source: _Source) -> dict[str, Metrics]:
 
 
 def _references(
-    sources: Sequence[_Source], labels: Path | None, durations: Path | None, split: str
+    sources: Sequence[_ScoredFolder], labels: Path | None, durations: Path | None, split: str
 ) -> dict[Path, Reference]:
     references = {labels: Reference.read(labels, durations)} if labels else {}
     for source in sources:
@@ -216,7 +209,9 @@ def _labels(reference: Reference, clip: str, end: float | None) -> list[tuple[fl
     return [(round(onset, TIME_DECIMALS), round(offset, TIME_DECIMALS), label) for onset, offset, label in labelled]
 
 
-def _scores_by_method(source: _Source, reference: Reference, split: str) -> Iterator[tuple[str, dict[str, Scores]]]:
+def _scores_by_method(
+    source: _ScoredFolder, reference: Reference, split: str
+) -> Iterator[tuple[str, dict[str, Scores]]]:
     if source.results:
         for method in source.results[split]:
             yield method, _scores_for(_in_split(source.path / "scores", split) / method, reference)

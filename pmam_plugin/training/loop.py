@@ -17,8 +17,8 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from pmam_plugin.files import replacing
+from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.phase import Phase
-from pmam_plugin.training.processes import Cluster
 
 CHECKPOINT = "last.ckpt"
 _PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset
 
-from pmam_plugin.config.run_settings import RuntimeSettings
+from pmam_plugin.config.runtime import RuntimeSettings
 from pmam_plugin.config.settings import PhaseSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan, loader

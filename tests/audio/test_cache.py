@@ -36,7 +36,7 @@ def test_rumbles_and_bat_calls_keep_their_pitch(tmp_path, own_rate, pitch, sampl
 def test_converting_in_blocks_gives_the_samples_and_digest_of_converting_at_once(tmp_path, monkeypatch):
     sound = np.random.default_rng(0).normal(0, 0.01, 9000).astype(np.float32)
     soundfile.write(tmp_path / "a.wav", sound, 16_000, "FLOAT")
-    monkeypatch.setattr(cache, "BLOCK", 1000)
+    monkeypatch.setattr(cache, "BLOCK_SAMPLES", 1000)
     audio = cached_audio(tmp_path / "a.wav", 16_000, tmp_path)
     scale = float(np.abs(sound).max()) / 32767
     pcm = np.rint(sound / scale).astype("<i2")

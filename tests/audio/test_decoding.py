@@ -7,8 +7,8 @@ import pytest
 import soundfile
 
 from pmam_plugin.audio.decoding import Converter, audio_header, read_stretch, stream_audio
-from pmam_plugin.audio.ffmpeg_reader import FfmpegReader
-from pmam_plugin.audio.header import NoSoundError
+from pmam_plugin.audio.readers.ffmpeg import FfmpegReader
+from pmam_plugin.audio.readers.header import NoSoundError
 from pmam_plugin.errors import InputError
 
 RATE = 48_000

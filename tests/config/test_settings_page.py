@@ -1,9 +1,10 @@
 import re
 from pathlib import Path
 
+from settings_page import settings_page
+
 from pmam_plugin.config import Config
 from pmam_plugin.config.loading import setting_keys
-from pmam_plugin.config.settings_page import settings_page
 
 
 def test_the_page_is_current():

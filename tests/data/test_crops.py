@@ -7,7 +7,7 @@ from conftest import GRID, clips_of
 from tones import tone_corpus
 
 from pmam_plugin.config.run_settings import MixtureSettings
-from pmam_plugin.data.crops import Crops, MelScale, Sound, mix, shift_pitch
+from pmam_plugin.data.crops import Crop, Crops, MelScale, mix, shift_pitch
 from pmam_plugin.models.backbones.efficientnet import BandMel
 from pmam_plugin.models.front_ends import Band
 
@@ -83,7 +83,7 @@ def test_a_crop_follows_from_its_position_alone(data_file):
 def test_mixing_powers_is_mixing_the_sounds(data_file):
     first, second = (clips_of(data_file)[[position]] for position in (0, 1))
     noises = torch.randn(2, 1, GRID.samples)
-    mixed = mix(Sound(first, SCALE.power_of(noises[0])), Sound(second, SCALE.power_of(50 * noises[1])), 6)
+    mixed = mix(Crop(first, SCALE.power_of(noises[0])), Crop(second, SCALE.power_of(50 * noises[1])), 6)
     expected = FRONT_END(noises[0] + 10 ** (6 / 20) * noises[1])
     assert SCALE.mel_of(mixed.power).exp().mean().item() == pytest.approx(expected.exp().mean().item(), rel=0.06)
     assert torch.equal(mixed.row.strong, first.strong.maximum(second.strong))
@@ -101,5 +101,5 @@ def test_digital_silence_does_not_make_a_partner_louder(data_file):
     row = clips_of(data_file)[[0]]
     noises = torch.randn(2, 1, GRID.samples)
     noises[1, :, GRID.samples // 2 :] = 0
-    first, second = (Sound(row, SCALE.power_of(noise)) for noise in noises)
+    first, second = (Crop(row, SCALE.power_of(noise)) for noise in noises)
     assert mix(first, second, 0).power.mean() < 2 * first.power.mean()

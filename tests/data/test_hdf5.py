@@ -4,7 +4,7 @@ import pytest
 from conftest import quick_config
 
 from pmam_plugin import pipeline
-from pmam_plugin.corpus.reading import load_corpus
+from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.data.hdf5 import EmbeddingFiles, embeddings_file
 from pmam_plugin.errors import InputError
 from pmam_plugin.prediction import Detector

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pmam_plugin.corpus.events import Event, merge_overlaps
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
+from pmam_plugin.labels.events import Event, merge_overlaps
 
 CLASSES = ("a", "b", "c")
 HALF = {"dtc_threshold": 0.5, "gtc_threshold": 0.5}

@@ -3,10 +3,10 @@ import json
 import pytest
 from made_up_systems import one_clip
 
-from pmam_plugin.corpus.contents import Recording
-from pmam_plugin.corpus.events import Event
+from pmam_plugin.corpus.corpus import Recording
 from pmam_plugin.evaluation.assessment import assess
 from pmam_plugin.evaluation.reference import Reference
+from pmam_plugin.labels.events import Event
 
 
 def events_of(name, start, count):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from made_up_systems import random_system
 
-from pmam_plugin.evaluation.bootstrap import draw_resamples, resampled_metrics
-from pmam_plugin.evaluation.metrics import event_map, psds
+from pmam_plugin.evaluation.metrics.bootstrap import draw_resamples, resampled_metrics
+from pmam_plugin.evaluation.metrics.summary import event_map, psds
 from pmam_plugin.evaluation.reference import Reference
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from pmam_plugin.evaluation.coverage import CoverageIndex
-from pmam_plugin.evaluation.spans import Spans
+from pmam_plugin.evaluation.metrics.counting.coverage import CoverageIndex
+from pmam_plugin.evaluation.metrics.counting.spans import Spans
 
 
 @pytest.mark.parametrize("seed", range(5))

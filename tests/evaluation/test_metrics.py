@@ -6,11 +6,11 @@ import pytest
 import sed_scores_eval
 from made_up_systems import CLASSES, HALF, one_clip, random_system, tables
 
-from pmam_plugin.corpus.events import Event
-from pmam_plugin.evaluation.metrics import event_map, event_metrics, psds, score_metrics, segment_metrics
-from pmam_plugin.evaluation.psds import PSDS1, PSDS2
+from pmam_plugin.evaluation.metrics.psds import PSDS1, PSDS2
+from pmam_plugin.evaluation.metrics.summary import event_map, event_metrics, psds, score_metrics, segment_metrics
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
+from pmam_plugin.labels.events import Event
 
 
 @pytest.mark.parametrize("scenario", [PSDS1, PSDS2])

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from conftest import shared
 
-from pmam_plugin.corpus.events import Event
 from pmam_plugin.evaluation.score_files import read_score_folder
 from pmam_plugin.evaluation.scores import Scores, Track
 from pmam_plugin.evaluation.sebb import find_boxes, sebb
+from pmam_plugin.labels.events import Event
 
 
 def boxes_of(track, *settings):

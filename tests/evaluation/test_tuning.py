@@ -2,9 +2,8 @@ import pytest
 from made_up_systems import CLASSES, one_clip, random_system
 
 from pmam_plugin.config.decoding_settings import PostprocessorSettings, SelectionSettings
-from pmam_plugin.corpus.events import Event
 from pmam_plugin.errors import InputError
-from pmam_plugin.evaluation.metrics import event_map, psds, score_metrics
+from pmam_plugin.evaluation.metrics.summary import event_map, psds, score_metrics
 from pmam_plugin.evaluation.postprocess import Filter, postprocess
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.evaluation.selection import DESED_CLASSES, Criterion
@@ -16,6 +15,7 @@ from pmam_plugin.evaluation.tuning import (
     tune_thresholds,
     untuned_filters,
 )
+from pmam_plugin.labels.events import Event
 
 
 @pytest.mark.parametrize("method", ["median", "sebb"])

@@ -13,14 +13,13 @@ import torch
 from conftest import quick_config, tiny_model
 
 from pmam_plugin.config import load_config
-from pmam_plugin.corpus.reading import load_corpus
+from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.errors import InputError
 from pmam_plugin.host import patching
 from pmam_plugin.host.cleaning import use_cleaned_lists, without_copies
-from pmam_plugin.host.export import stock_detector
 from pmam_plugin.host.flag import with_pmam_flag
 from pmam_plugin.host.schedule import STOCK_DEFAULTS, adapted_training, refuse_what_would_be_ignored
-from pmam_plugin.host.stock_model import StockMel, StockModel
+from pmam_plugin.host.stock_model import StockMel, StockModel, stock_detector
 from pmam_plugin.host.takeover import adopt_frame_rate
 from pmam_plugin.host.trainer import pmam_trainer
 from pmam_plugin.prediction import Scorer

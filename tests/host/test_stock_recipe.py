@@ -17,15 +17,15 @@ from conftest import QUICK, quick_config, random_batch, results_of, shared
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pmam_plugin import pipeline, recipe
-from pmam_plugin.corpus.reading import load_corpus
-from pmam_plugin.corpus.roles import SPLIT_KINDS
-from pmam_plugin.evaluation.challenge import stock_metrics
+from pmam_plugin.corpus.load import load_corpus
+from pmam_plugin.corpus.splits import SPLIT_KINDS
+from pmam_plugin.evaluation.metrics.challenge import stock_metrics
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.score_files import read_score_folder
 from pmam_plugin.host.checkpoint import load_stock_checkpoint
 from pmam_plugin.host.patching import PATCHES, RECIPE, patch_checkout
 from pmam_plugin.models.backbones.beats import Beats
-from pmam_plugin.pipeline.heard import read_hearings
+from pmam_plugin.pipeline.store.leakage import read_data_use
 from pmam_plugin.prediction import Detector
 from pmam_plugin.report.systems import load_systems
 
@@ -147,7 +147,7 @@ def test_the_export_gives_the_scores_that_the_recipe_tested(pmam_run, conf):
 def test_our_settings_reach_the_stock_trainer_and_its_model_knows_what_it_has_heard(pmam_run):
     assert torch.load(pmam_run / "last.ckpt", weights_only=False)["global_step"] == 4
     assert np.isfinite(logged(pmam_run)["val/obj_metric"])
-    assert {hearing.use for hearing in read_hearings(pmam_run / "pmam_model")} == {"trained", "validated", "unlabelled"}
+    assert {hearing.use for hearing in read_data_use(pmam_run / "pmam_model")} == {"trained", "validated", "unlabelled"}
     assert len(read_score_folder(pmam_run / "metrics_test/teacher/raw")) > 20
 
 

@@ -14,10 +14,10 @@ from lightning.pytorch import Callback
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.kernels import attention
 from pmam_plugin.models.building import add_heads, build_trunk
+from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher
-from pmam_plugin.training.processes import Cluster
 
 STEPS = 12
 LONGER = f"{{epochs: 2, steps_per_epoch: {STEPS // 2}}}"

@@ -14,7 +14,7 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones import load_backbone
 from pmam_plugin.models.backbones.whisper_resnet import CONTRAST
 from pmam_plugin.models.building import build_trunk
-from pmam_plugin.models.checkpoints import download_checkpoint
+from pmam_plugin.models.convert.checkpoints import download_checkpoint
 from pmam_plugin.models.front_ends import BaselineMel, FrontEnd, KaldiMel, PasstMel, WhisperMel
 from pmam_plugin.models.storage import build_model, describe_model
 

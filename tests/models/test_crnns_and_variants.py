@@ -9,9 +9,8 @@ from pmam_plugin.config import load_config
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.building import add_heads, build_trunk
-from pmam_plugin.models.crnn import DropStretch
+from pmam_plugin.models.crnn import BidirectionalGru, DropStretch
 from pmam_plugin.models.ffd import DynamicFilter
-from pmam_plugin.models.gru import BidirectionalGru
 from pmam_plugin.models.macs import count_macs
 from pmam_plugin.models.storage import load_model, save_model
 from pmam_plugin.prediction import Scorer

@@ -82,7 +82,7 @@ def test_atst_is_torchaudios_mel_and_torchs_transformer(atst):
 
 def test_a_published_name_is_downloaded_and_others_are_refused(atst, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    monkeypatch.setattr("pmam_plugin.models.backbones.pretrained_sed.RELEASE", atst[0].parent.as_uri())
+    monkeypatch.setattr("pmam_plugin.models.convert.pretrained_sed.RELEASE", atst[0].parent.as_uri())
     assert torch.equal(Atst.pretrained(None, layers=1).norm.bias, atst[1]["norm_frame.bias"])
     with pytest.raises(InputError, match="neither a file nor one of the published ATST-F_strong_1, ATST-F_weak"):
         Atst.pretrained("BEATs_weak")

@@ -11,7 +11,7 @@ from pmam_plugin import pipeline
 from pmam_plugin.audio.cache import cached_audio
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.corpus import maestro
-from pmam_plugin.corpus.reading import load_corpus
+from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.prediction import Detector
 

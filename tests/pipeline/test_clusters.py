@@ -15,9 +15,9 @@ from lightning.fabric.plugins.environments import LightningEnvironment, SLURMEnv
 
 from pmam_plugin import pipeline
 from pmam_plugin.errors import InputError
-from pmam_plugin.pipeline.energy import collect_emissions, tracking_energy
+from pmam_plugin.pipeline.store.energy import collect_emissions, tracking_energy
+from pmam_plugin.training.cluster.slurm import slurm_environment
 from pmam_plugin.training.phase import Phase
-from pmam_plugin.training.slurm import slurm_environment
 
 
 def in_job(monkeypatch, tasks, **more):

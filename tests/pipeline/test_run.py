@@ -10,7 +10,7 @@ from pmam_plugin import Detector, pipeline
 from pmam_plugin.config import load_config
 from pmam_plugin.demo import make_corpus
 from pmam_plugin.errors import InputError
-from pmam_plugin.evaluation.folders import evaluate_scores
+from pmam_plugin.evaluation.evaluate import evaluate_scores
 
 
 def test_a_run_writes_its_model_scores_results_and_logs(finished_run, data_file):

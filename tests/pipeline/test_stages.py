@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 from pmam_plugin import Detector, pipeline
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import content_fingerprint
-from pmam_plugin.pipeline.stages import RunFolder
+from pmam_plugin.pipeline.store.stage import RunFolder
+from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.phase import Phase
-from pmam_plugin.training.processes import Cluster
 
 
 @pytest.fixture

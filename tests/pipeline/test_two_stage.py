@@ -4,8 +4,8 @@ import soundfile
 from conftest import quick_config, quick_crnn
 
 from pmam_plugin import pipeline
-from pmam_plugin.corpus.tables import read_table
-from pmam_plugin.pipeline.two_stage import best_thresholds
+from pmam_plugin.labels.tables import read_table
+from pmam_plugin.pipeline.stages.two_stage import best_thresholds
 from pmam_plugin.training.mean_teacher import MeanTeacher
 
 

@@ -19,10 +19,10 @@ from pmam_plugin.prediction.onnx_export import export_onnx
 
 
 def assert_same_scores(detector, path, lengths):
-    session = onnxruntime.InferenceSession(path)
+    recording = onnxruntime.InferenceSession(path)
     for samples in lengths:
         audio = noise(samples / 16_000) * np.sin(np.arange(samples, dtype=np.float32) / 3000) ** 2
-        (scores,) = session.run(None, {"audio": audio})
+        (scores,) = recording.run(None, {"audio": audio})
         np.testing.assert_allclose(scores, detector.scores(audio, 16_000).values, atol=1e-3)
 
 

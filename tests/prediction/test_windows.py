@@ -14,14 +14,14 @@ def first_sample_of_each_frame(windows):
 @pytest.mark.parametrize("batch_size", [1, 3])
 def test_windows_cover_every_frame_once_in_its_place(frames, overlap, batch_size):
     engine = Engine(first_sample_of_each_frame, FrameGrid(100, 4, frames), ("a",), overlap, batch_size)
-    passages = {samples: engine.start() for samples in (1, 31, 32, 33, 36, 48, 49, 500)}
-    for samples, passage in passages.items():
+    under_way = {samples: engine.start() for samples in (1, 31, 32, 33, 36, 48, 49, 500)}
+    for samples, recording in under_way.items():
         for number, chunk in enumerate(np.array_split(np.arange(samples, dtype=np.float32), 7)):
-            engine.feed(passage, chunk, last=number == 6)
+            engine.feed(recording, chunk, last=number == 6)
     engine.flush()
-    for samples, passage in passages.items():
-        scores = passage.take()
-        assert passage.finished
+    for samples, recording in under_way.items():
+        scores = recording.take()
+        assert recording.finished
         assert scores.end == samples / 100
         np.testing.assert_allclose(scores.values[:, 0], np.arange(0, samples, 4), rtol=1e-6)
 

@@ -11,13 +11,13 @@ import yaml
 from conftest import results_of
 from reading_pages import HOSTILE, embedded
 
-from pmam_plugin.corpus.events import Event
-from pmam_plugin.corpus.labels import write_strong
-from pmam_plugin.evaluation.metrics import event_map, psds
+from pmam_plugin.evaluation.metrics.summary import event_map, psds
 from pmam_plugin.evaluation.postprocess import Filter, postprocess
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.score_files import write_score_folder
 from pmam_plugin.evaluation.scores import Scores
+from pmam_plugin.labels.desed import write_strong
+from pmam_plugin.labels.events import Event
 
 
 def random_reference(rng, clips=60):

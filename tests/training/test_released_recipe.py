@@ -15,13 +15,13 @@ from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.models import local_windows
 from pmam_plugin.models.backbones.passt import Passt
 from pmam_plugin.models.front_ends import PasstMel
+from pmam_plugin.pipeline.training_data import pretraining_pools
 from pmam_plugin.training.augment import Augmenter, permute_within
+from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.keep_best import KeepBest
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher
-from pmam_plugin.training.pretraining_pools import pretraining_pools
-from pmam_plugin.training.processes import Cluster
 
 PLAN = BatchPlan([(range(6), 6)], seed=0)
 DESED = {"strong": range(3470), "synth": range(10_000, 20_000), "weak": range(5000, 6578)}

@@ -12,12 +12,12 @@ from pmam_plugin.config import load_config
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.errors import TrainingError
 from pmam_plugin.models.storage import read_weights
+from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.keep_best import KeepBest
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.losses import info_nce, prototype_bce, similarity, weak_loss
 from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher, loss_weights
-from pmam_plugin.training.processes import Cluster
 from pmam_plugin.training.schedules import consistency_weight, learning_rate_factor
 
 PLAN = BatchPlan([(range(6), 6)], seed=0)

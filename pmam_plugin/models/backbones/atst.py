@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones.base import layers_to_keep
-from pmam_plugin.models.backbones.pretrained_sed import read_published, under
 from pmam_plugin.models.backbones.vit import Block, BlockStack
+from pmam_plugin.models.convert.pretrained_sed import read_published, under
 from pmam_plugin.models.front_ends import AtstMel
 
 USUAL_WEIGHTS = "ATST-F_strong_1"

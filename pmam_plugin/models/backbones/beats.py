@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones.base import Backbone, check_options
-from pmam_plugin.models.backbones.pretrained_sed import read_published, under
+from pmam_plugin.models.convert.pretrained_sed import read_published, under
 from pmam_plugin.models.front_ends import BeatsMel
 
 PADDED_MEL_FRAMES = 2  # the front end fills in those that Kaldi drops at a clip's end

@@ -12,7 +12,7 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.kernels.compiling import compilable
 from pmam_plugin.models.backbones.base import BackboneOutput
 from pmam_plugin.models.backbones.vit import Block, BlockStack
-from pmam_plugin.models.checkpoints import download_checkpoint, read_checkpoint
+from pmam_plugin.models.convert.checkpoints import download_checkpoint, read_checkpoint
 from pmam_plugin.models.front_ends import PasstMel
 
 ARCHITECTURE = "passt_s_swa_p16_128_ap476"

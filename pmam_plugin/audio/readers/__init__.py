@@ -1,0 +1,1 @@
+"""Reading a file's samples, whatever its header says."""

@@ -1,0 +1,1 @@
+"""PSDS, event mAP, F1 and mpAUC, and their intervals."""

@@ -1,0 +1,29 @@
+"""Matching events by their onsets and offsets."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
+
+from pmam_plugin.evaluation.metrics.counting.spans import Spans, pairs_in_ranges, reaches
+from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
+from pmam_plugin.evaluation.metrics.precision_recall import Tally
+
+COLLAR = 0.2  # seconds, for onsets and offsets
+OFFSET_COLLAR_SHARE = 0.2  # of the true event's length, if that is more
+
+
+def collar_tally(timeline: Timeline, name: str, detected: Spans) -> Tally:
+    """Pair off as many of a class's detections and true events as lie within the collars of each other."""
+    truth = timeline.truth[name]
+    nearby = 2 * COLLAR
+    rows, events = pairs_in_ranges(
+        np.searchsorted(truth.onsets, detected.onsets - nearby), np.searchsorted(truth.onsets, detected.onsets + nearby)
+    )
+    offset_collars = np.maximum(COLLAR, OFFSET_COLLAR_SHARE * truth.lengths[events])
+    onset_fits = reaches(COLLAR, np.abs(detected.onsets[rows] - truth.onsets[events]))
+    fits = onset_fits & reaches(offset_collars, np.abs(detected.offsets[rows] - truth.offsets[events]))
+    pairs = (rows[fits].astype(np.int32), events[fits].astype(np.int32))
+    graph = csr_array((np.ones(fits.sum()), pairs), (len(detected), len(truth)))
+    matched = maximum_bipartite_matching(graph, perm_type="column") >= 0
+    false_alarms = ~matched & ~timeline.slivers(name, detected)
+    return Tally(int(matched.sum()), int(false_alarms.sum()), len(truth))

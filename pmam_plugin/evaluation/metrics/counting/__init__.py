@@ -1,0 +1,1 @@
+"""Counting hits and false alarms, which all the metrics share."""

@@ -1,0 +1,62 @@
+"""Judging whole seconds instead of events."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmam_plugin.evaluation.metrics.counting.curves import Steps, falling_levels
+from pmam_plugin.evaluation.metrics.counting.spans import Spans, pairs_in_ranges
+from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
+from pmam_plugin.evaluation.metrics.precision_recall import Tally
+from pmam_plugin.evaluation.metrics.psds import Roc
+from pmam_plugin.evaluation.scores import TIME_DECIMALS, Track
+
+SEGMENT_LENGTH = 1.0  # seconds; a timeline's clips start on whole ones
+MAX_FALSE_POSITIVE_RATE = 0.1  # of the partial AUC
+
+
+class Segments(NamedTuple):
+    """One class's highest score in each segment that it is in, and in each that it is known not to be in."""
+
+    positives: np.ndarray
+    negatives: np.ndarray
+
+    @classmethod
+    def of(cls, timeline: Timeline, name: str, joined: Track) -> "Segments":
+        """From the class's scores on the timeline."""
+        durations = np.array([timeline.reference.durations[clip] for clip in timeline.clips])
+        starts = timeline.starts.astype(int)
+        _, onsets = pairs_in_ranges(starts, starts + np.ceil(durations).astype(int))
+        segments = Spans(onsets, onsets + SEGMENT_LENGTH)
+        edges = joined.boundaries.round(TIME_DECIMALS)
+        frames = Spans(edges.searchsorted(segments.onsets, "right") - 1, edges.searchsorted(segments.offsets))
+        peaks = np.maximum.reduceat(np.append(joined.values, -np.inf), frames.edges)[::2]
+        present = timeline.truth[name].overlaps(segments)
+        return cls(peaks[present], peaks[~present & ~timeline.unjudged.overlaps(segments)])
+
+    def tally(self, threshold: float) -> Tally:
+        """Of the segments whose scores are above `threshold`."""
+        return Tally(
+            int(np.sum(self.positives > threshold)), int(np.sum(self.negatives > threshold)), len(self.positives)
+        )
+
+    def auc(self, limit: float = 1.0) -> float | None:
+        """The mean recall up to this false positive rate. None if either kind of segment is lacking."""
+        if not (len(self.positives) and len(self.negatives)):
+            return None
+        hits, false_alarms = _shares(self.positives), _shares(self.negatives)
+        levels = falling_levels(hits, false_alarms)
+        return Roc.best_of(false_alarms.at(levels), hits.at(levels)).area(limit)
+
+    def best_f1(self) -> float:
+        """At the threshold that suits these very segments best."""
+        hits, false_alarms = _shares(self.positives), _shares(self.negatives)
+        levels = falling_levels(hits)
+        found = hits.at(levels) * len(self.positives)
+        detected = found + false_alarms.at(levels) * len(self.negatives)
+        return float(np.max(2 * found / (detected + len(self.positives)), initial=0))
+
+
+def _shares(peaks: np.ndarray) -> Steps:
+    """The share of these segments that each level detects."""
+    return Steps(peaks, np.zeros(len(peaks)), np.ones(len(peaks)) / len(peaks))

@@ -1,0 +1,166 @@
+"""The embeddings and scores of segments, and the prototypes that they hold."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pmam_plugin.audio.decoding import Converter, audio_header, read_stretch
+from pmam_plugin.audio.frames import window_starts
+from pmam_plugin.errors import InputError
+from pmam_plugin.evaluation.scores import Scores
+from pmam_plugin.files import MODEL, TRUNK
+from pmam_plugin.hardware import autocast, choose_device, inference_batch
+from pmam_plugin.labelling.existing_labels import ExistingLabels
+from pmam_plugin.labelling.segments import Excerpt
+from pmam_plugin.labelling.strategies import Pool
+from pmam_plugin.labels.events import Event, TimedLabels
+from pmam_plugin.models.network import Trunk
+from pmam_plugin.models.storage import load_trunk
+from pmam_plugin.prediction import Detector
+from pmam_plugin.prototypes.clustering import KMeans
+from pmam_plugin.terminal import progress
+
+log = logging.getLogger(__name__)
+
+EMBEDDINGS = 16  # that describe a segment
+NEIGHBOURHOOD = 20  # segments
+PROTOTYPES, ITERATIONS = 64, 8
+SAMPLED_EMBEDDINGS, OUTLIERS = 20_000, 2000
+SEGMENTS_AT_A_TIME = 1024
+
+
+class SegmentFeatures(NamedTuple):
+    """One segment of a recording. Times are the recording's own."""
+
+    path: Path
+    onset: float
+    offset: float
+    embeddings: Tensor  # [EMBEDDINGS,D]: the backbone's frames, averaged over equal parts of the segment
+    peaks: np.ndarray  # [C]: each class's highest post-processed score; empty without a detector
+    events: list[Event]
+
+    @property
+    def seconds(self) -> float:
+        """Its length."""
+        return self.offset - self.onset
+
+
+@dataclass(frozen=True)
+class FeatureExtractor:
+    """A trunk, the detector that it belongs to if there is one, and the channel that they take."""
+
+    trunk: Trunk
+    detector: Detector | None = None
+    channel: int | None = None
+
+    @classmethod
+    def load(cls, run: Path, device: str | None = None, channel: int | None = None) -> "FeatureExtractor":
+        """From a run's detector or, if it had no labels, its pretrained trunk. A model's folder will do too."""
+        if (run / TRUNK).is_dir() and not (run / MODEL).is_dir():
+            trunk = load_trunk(run / TRUNK)
+            if trunk.embedding_source == "files":
+                raise InputError(f"{run}: this model reads stored embeddings, so it cannot hear other audio.")
+            return cls(trunk.to(choose_device(device)).eval(), None, channel)
+        detector = Detector.load(run, device)
+        detector.require_backbones()
+        return cls(detector.members[0].model.trunk, detector, channel)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The detector's, if there is one."""
+        return self.detector.classes if self.detector else ()
+
+    def extract(self, excerpts: Sequence[Excerpt], label: str) -> list[SegmentFeatures]:
+        """Every segment of those excerpts. One that cannot be decoded is passed over, with a warning."""
+        segments: list[SegmentFeatures] = []
+        for excerpt in progress(excerpts, label):
+            try:
+                segments += list(self._features(excerpt))
+            except InputError as error:
+                log.warning("%s Its segments from %.0f s are passed over.", error, excerpt.edges[0])
+        return segments
+
+    def _features(self, excerpt: Excerpt) -> Iterator[SegmentFeatures]:
+        grid = self.trunk.grid
+        start = excerpt.edges[0]
+        sample_rate = audio_header(excerpt.path).sample_rate
+        samples = read_stretch(excerpt.path, start, excerpt.edges[-1], self.channel)
+        frames = self._frames(Converter(sample_rate, grid.sample_rate, excerpt.path)(samples, last=True))
+        scores = self.detector.postprocess(self.detector.scores(samples, sample_rate)) if self.detector else None
+        for onset, offset in excerpt.segments:
+            first, stop = grid.span(onset - start, offset - start)
+            own = frames[min(first, len(frames) - 1) : stop]
+            embeddings = F.adaptive_avg_pool1d(own.T, EMBEDDINGS).T.half()
+            peaks, events = self._detected(scores, onset - start, offset - start)
+            yield SegmentFeatures(
+                excerpt.path, onset, offset, embeddings, peaks, TimedLabels(events).shifted(start).events
+            )
+
+    @torch.no_grad()
+    def _frames(self, audio: np.ndarray) -> Tensor:
+        """`[frames,D]` on the CPU, from windows that overlap only at the end."""
+        trunk, grid = self.trunk, self.trunk.grid
+        device = next(trunk.parameters()).device
+        length = max(grid.frames_covering(len(audio)), 1)
+        starts = window_starts(length, grid.frames, grid.frames)
+        windows = np.stack([grid.pad(audio[start * grid.hop :][: grid.samples])[0] for start in starts])
+        with autocast("auto", device):
+            batches = torch.from_numpy(windows).split(inference_batch(device))
+            *whole, last = torch.cat([trunk.align(trunk.embed(batch.to(device))) for batch in batches]).cpu()
+        frames = torch.cat([*whole, last[len(whole) * grid.frames - starts[-1] :]])[:length]
+        return F.layer_norm(frames, frames.shape[1:])
+
+    def _detected(self, scores: Scores | None, onset: float, offset: float) -> tuple[np.ndarray, list[Event]]:
+        if scores is None or self.detector is None:
+            return np.zeros(0), []
+        inside = scores.between(onset, offset)
+        events = inside.events(self.detector.chosen().thresholds)
+        return inside.values.max(0, initial=0), [event._replace(confidence=inside.peak(event)) for event in events]
+
+
+def pool_of(
+    candidates: Sequence[SegmentFeatures],
+    examples: Sequence[SegmentFeatures],
+    existing: ExistingLabels,
+    classes: Sequence[str],
+    seed: int,
+) -> Pool:
+    """The candidates and then the labelled examples, described by prototypes that are fitted to them all."""
+    segments = [*candidates, *examples]
+    present = np.zeros((len(segments), len(classes)), bool)
+    for number, one in enumerate(examples, len(candidates)):
+        events = existing.training[one.path].events
+        present[number] = np.isin(classes, [e.label for e in events if e.onset < one.offset and e.offset > one.onset])
+    span = NEIGHBOURHOOD * max(one.seconds for one in segments)
+    resolved = {path: str(path.resolve()) for path in {one.path for one in segments}}
+    places = [f"{one.onset // span} {resolved[one.path]}" for one in segments]
+    return Pool(
+        seconds=np.array([one.seconds for one in segments]),
+        neighbourhoods=np.unique(places, return_inverse=True)[1],
+        amounts=_amounts(torch.stack([one.embeddings for one in segments]), seed),
+        peaks=np.stack([one.peaks for one in segments]),
+        labelled=np.arange(len(segments)) >= len(candidates),
+        present=present,
+    )
+
+
+def _amounts(embeddings: Tensor, seed: int) -> np.ndarray:
+    """`[N,EMBEDDINGS,D]` to `[N,K]`. The run's own prototypes would know nothing of sounds that are new here."""
+    rows = embeddings.flatten(0, 1)
+    groups = embeddings.split(SEGMENTS_AT_A_TIME)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        sample = rows[torch.randperm(len(rows))[:SAMPLED_EMBEDDINGS]].float()
+        prototypes = KMeans(min(PROTOTYPES, len(sample)), sample.shape[1], ITERATIONS)
+        prototypes.fit(sample)
+        if len(sample) < len(rows):  # a rare sound that is not in the sample fits no prototype
+            misfits = torch.cat([torch.cdist(some.flatten(0, 1).float(), prototypes.means).amin(1) for some in groups])
+            prototypes.fit(torch.cat([rows[misfits.topk(OUTLIERS).indices].float(), sample]))
+    return torch.cat([prototypes.posterior(some.float()).sum(1) for some in groups]).numpy()

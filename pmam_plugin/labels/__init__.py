@@ -1,0 +1,1 @@
+"""Events, class names, and label files as people and programs save them."""

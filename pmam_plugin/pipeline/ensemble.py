@@ -1,0 +1,106 @@
+"""Runs that start from trained models: scoring one, and joining several into an ensemble."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from pmam_plugin.config import Config
+from pmam_plugin.config.loading import with_defaults
+from pmam_plugin.corpus import maestro
+from pmam_plugin.corpus.load import load_corpus
+from pmam_plugin.corpus.splits import TEST_SPLITS
+from pmam_plugin.evaluation.tuning import check_postprocessing
+from pmam_plugin.files import MODEL, content_fingerprint, describing, read_text
+from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.stages.score import REVISION, finish_detector, score_splits, scored_outputs
+from pmam_plugin.pipeline.store.leakage import DATA_USE, data_use, data_use_record, read_data_use, without_leaks
+from pmam_plugin.pipeline.store.publish import provenance, publish
+from pmam_plugin.pipeline.store.stage import CHOICES, Facts, RunFolder
+from pmam_plugin.prediction.detector import Detector, model_folder
+from pmam_plugin.training.cluster.processes import Cluster
+
+
+def score_saved(
+    model: str | Path, config: Config, data_file: str | Path, out: str | Path, *, evaluation: bool = False
+) -> Facts:
+    """Score a trained model on the test splits.
+
+    Args:
+        model: A run or a model's folder.
+        config: Only `runtime`, `embeddings` and `max_clips` matter.
+        data_file: A YAML file with the baseline's `data:` block.
+        out: Gets the scores and results.json.
+        evaluation: Write scores for the unlabelled evaluation set instead.
+    """
+    with Cluster(config.runtime).working() as cluster:
+        folder = RunFolder(Path(out), cluster, config.seed)
+        detector = Detector.load(model, cluster.device)
+        run = _open(config, folder, Path(data_file), detector, ["eval"] if evaluation else _test_splits(detector))
+        run, overlap = without_leaks(run, [] if evaluation else read_data_use(model_folder(Path(model))))
+        splits = list(run.corpus.splits)
+        inputs = {
+            "model": content_fingerprint(model_folder(Path(model))),
+            "data": run.labelled_fingerprint(splits),
+            "precision": config.runtime.precision,
+        }
+        with folder.claimed():
+            stage = run.stage(
+                "eval" if evaluation else "test", inputs, partial(score_splits, run, detector, splits), REVISION
+            )
+            results = stage.facts | {"heard": overlap} | provenance(run)
+            publish(folder, scored_outputs(stage), results, {})
+        return results
+
+
+def ensemble(models: Sequence[str | Path], config: Config, data_file: str | Path, out: str | Path) -> Facts:
+    """Average the models' scores, tune the post-processing on synth_val, and score the test splits.
+
+    Args:
+        models: Runs or models' folders, with the same classes.
+        config: Only `postprocess`, `runtime`, `embeddings` and `max_clips` matter.
+        data_file: A YAML file with the baseline's `data:` block.
+        out: A run's folder, whose model is the ensemble.
+    """
+    folders = [model_folder(Path(model)) for model in models]
+    with Cluster(config.runtime).working() as cluster:
+        detector = Detector([member for path in folders for member in Detector.load(path, cluster.device).members])
+        config = with_defaults(config, _derived_postprocessing(folders[0], config), folders[0] / CHOICES)
+        check_postprocessing(config.postprocess, detector.classes)
+        folder = RunFolder(Path(out), cluster, config.seed)
+        uses = [use for path in folders for use in read_data_use(path)]
+        run = _open(config, folder, Path(data_file), detector, ["synth_val", *_test_splits(detector)])
+        run, overlap = without_leaks(run, uses)
+        members = [content_fingerprint(path) for path in folders]
+        source = {
+            "members": members,
+            "data": run.labelled_fingerprint(["synth_val"]),
+            "precision": config.runtime.precision,
+        }
+        with folder.claimed():
+            finished = finish_detector(run, source, lambda: detector)
+            results = finished.results | {"members": members, "heard": overlap} | provenance(run)
+            heard = data_use_record([*uses, data_use(run, "validated", ["synth_val"])])
+            publish(folder, finished.outputs, results, {f"{MODEL}/{DATA_USE}": heard})
+        return results
+
+
+def _derived_postprocessing(model: Path, config: Config) -> Facts:
+    """The candidates that a member's training labels gave, by setting."""
+    if not (model / CHOICES).exists():
+        return {}
+    wanted = {
+        f"postprocess.{method}.candidates" for method in config.postprocess if not config.postprocess[method].grid
+    }
+    with describing(model / CHOICES):
+        choices = json.loads(read_text(model / CHOICES))
+        return {choice["setting"]: choice["value"] for choice in choices if choice["setting"] in wanted}
+
+
+def _test_splits(detector: Detector) -> Sequence[str]:
+    return TEST_SPLITS if set(maestro.SCORED_CLASSES) <= set(detector.classes) else ["test"]
+
+
+def _open(config: Config, folder: RunFolder, data_file: Path, detector: Detector, splits: Sequence[str]) -> RunContext:
+    corpus = folder.cluster.on_main(partial(load_corpus, data_file, detector.classes, splits))
+    return RunContext.open(config, folder, corpus.limited(config.max_clips), detector.members[0].model.trunk)

@@ -1,0 +1,53 @@
+"""Running a model over clips and storing what it gives, the frozen backbone's embeddings among that."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from pmam_plugin.corpus.splits import TRAINING_SPLITS
+from pmam_plugin.data.batch import Batch
+from pmam_plugin.data.clip_arrays import ShardedArrays
+from pmam_plugin.data.mixtures import WithMixtures
+from pmam_plugin.hardware import autocast
+from pmam_plugin.models.network import Trunk
+from pmam_plugin.pipeline.context import MIXTURES, RunContext
+from pmam_plugin.pipeline.store.stage import Stage
+
+
+def store_arrays(
+    run: RunContext, clips: Dataset[Batch], positions: range, store: ShardedArrays, compute: Callable[[Batch], Tensor]
+) -> None:
+    """Write what `compute` gives for each of those clips. The processes share the work."""
+    cluster = run.cluster
+    # A resumed stage may skip this, so it must leave the random numbers as they were.
+    with torch.no_grad(), torch.random.fork_rng([]), autocast(cluster.precision, cluster.device):
+        arrays = map(compute, run.batches(clips, positions, f"storing {store.field}"))
+        store.write(arrays, len(positions), cluster.rank, cluster.world)
+    cluster.wait_for_all()
+
+
+def embed_once(run: RunContext, initial: Stage, trunk: Trunk) -> RunContext:
+    """The context with the frozen backbone's output for every training clip, validation clip and mixture."""
+    groups = {"embeddings": TRAINING_SPLITS} | {f"{name}-embeddings": (name,) for name in run.corpus.validation_splits}
+    common = [run.config.runtime.precision, run.cluster.world]
+    stages: dict[tuple[str, ...], Stage] = {}
+    for name, splits in groups.items():
+        clips = run.clips(splits)
+        inputs: list[object] = [initial.id, run.audio_fingerprint(splits), *common]
+        stages[splits] = run.stage(name, inputs, partial(_embed, run, trunk, clips, range(len(clips))))
+    mixed = WithMixtures(run.clips(), run.config.mixtures, run.config.seed)
+    if mixed.identity:
+        inputs = [initial.id, run.audio_fingerprint(TRAINING_SPLITS), *common, mixed.identity]
+        work = partial(_embed, run, trunk, mixed, range(len(mixed.clips), len(mixed)))
+        stages[MIXTURES] = run.stage("mixture-embeddings", inputs, work)
+    return replace(run, embedded={key: ShardedArrays(stage.folder, "embeddings") for key, stage in stages.items()})
+
+
+def _embed(run: RunContext, trunk: Trunk, clips: Dataset[Batch], positions: range, folder: Path) -> None:
+    trunk.to(run.cluster.device).eval()
+    store_arrays(run, clips, positions, ShardedArrays(folder, "embeddings"), lambda batch: trunk.embed(batch.audio))

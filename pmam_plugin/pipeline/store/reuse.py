@@ -1,0 +1,132 @@
+"""Keeping a run's pretraining when its recordings have only gained labels.
+
+New labels move recordings between the training splits and change the derived settings, and so every fingerprint. What
+was learned from the audio still holds, and no weight's shape depends on a derived setting.
+"""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from pmam_plugin.config import Config
+from pmam_plugin.config.migration import fingerprinted
+from pmam_plugin.corpus.corpus import Corpus, Recording
+from pmam_plugin.corpus.splits import TRAINING_SPLITS
+from pmam_plugin.files import RUN_FORMAT, TRUNK, describing, file_stamp, fingerprint, read_versioned, write_json
+from pmam_plugin.models.storage import WEIGHTS, load_trunk, load_weights, save_model, weights_are_intact
+from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.stages.initial import model_inputs
+from pmam_plugin.pipeline.store.leakage import DATA_USE, DataUse, data_use_record
+from pmam_plugin.pipeline.store.stage import Stage
+from pmam_plugin.pipeline.training_data import phase_inputs
+
+log = logging.getLogger(__name__)
+
+STAGE = "pretraining-reused"
+
+
+class _Record(NamedTuple):
+    """Of a finished pretraining."""
+
+    stage: str
+    inputs: str
+    recordings: list[str]
+    folders: list[str]
+    heard: dict[str, object]
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """Finds an earlier pretraining in the run's folder, and records this one for later.
+
+    Args:
+        run: The run.
+        initial: The stage with the trunk that pretraining would start from.
+        given: The settings before any was derived.
+        corpus: The corpus before any of it was left out.
+    """
+
+    run: RunContext
+    initial: Stage
+    given: Config
+    corpus: Corpus
+
+    def earlier_trunk(self) -> Stage | None:
+        """A stage with the earlier weights in this run's network, and what they have heard. None if there is none."""
+        run = self.run
+        if run.config.start_from or not run.config.pretrain.iterations:
+            return None
+        inputs = self._inputs
+        record = run.cluster.on_main(partial(self._suitable_record, inputs))
+        if not (record or run.folder.has_done(STAGE, inputs)):
+            return None
+        log.info("These recordings were pretrained on before they had these labels. A new folder would pretrain again.")
+        return run.stage(STAGE, inputs, lambda folder: run.cluster.on_main(partial(self._take_over, record, folder)))
+
+    def remember(self, pretrained: Stage, heard: DataUse) -> None:
+        """Record the stage in which this run's pretraining ended."""
+        record = _Record(
+            pretrained.id,
+            self._inputs,
+            sorted(map(_identity, self.corpus.recordings_with_role("training"))),
+            self._folders(),
+            data_use_record([heard]),
+        )
+        self.run.cluster.on_main(lambda: write_json(self._record_file, {"format": RUN_FORMAT, **record._asdict()}))
+
+    @cached_property
+    def _inputs(self) -> str:
+        """All that pretraining from the start would depend on."""
+        run = self.run
+        audio = run.audio_fingerprint(TRAINING_SPLITS)
+        precision = run.config.runtime.precision
+        return fingerprint(self.initial.id, run.settings["pretrain"], phase_inputs(run), audio, precision)
+
+    @cached_property
+    def _record_file(self) -> Path:
+        """Named by all that the user chose about pretraining."""
+        settings = fingerprinted(self.given)
+        chosen = [settings.get(key) for key in ("pretrain", "mixtures", "crops", "max_clips", "max_unlabelled_hours")]
+        runtime = self.given.runtime.model_dump(include={"precision", "accumulate", "compile", "speedups"})
+        by_hand = sorted(key for key in self.given.by_hand if key.startswith(("model.", "mixtures.")))
+        clip_seconds = self.corpus.clip_seconds if self.corpus.clip_seconds_given else None
+        audio = [clip_seconds, self.corpus.channel, self.run.cluster.world]
+        name = fingerprint(self.given.seed, model_inputs(self.given), chosen, runtime, by_hand, audio)
+        return self.run.folder.path / "stages" / f"pretrained-{name[:10]}.json"
+
+    def _suitable_record(self, inputs: str) -> _Record | None:
+        """All that it heard must still be training audio, and all new audio labelled and from the same folders."""
+        path = self._record_file
+        if not path.exists():
+            return None
+        with describing(path):
+            content = read_versioned(path, RUN_FORMAT)
+            record = _Record(*(content[name] for name in _Record._fields))
+        if record.inputs == inputs:  # its own stages are done
+            return None
+        now = {_identity(recording): recording for recording in self.corpus.recordings_with_role("training")}
+        new = [now[identity] for identity in now.keys() - record.recordings]
+        is_same_audio = now.keys() >= set(record.recordings) and set(self._folders()) <= set(record.folders)
+        has_only_gained_labels = is_same_audio and all(recording.events is not None for recording in new)
+        return record if has_only_gained_labels and weights_are_intact(self._weights(record)) else None
+
+    def _take_over(self, record: _Record | None, folder: Path) -> None:
+        assert record
+        trunk = load_trunk(self.initial.folder / TRUNK)
+        load_weights(trunk, self._weights(record))
+        save_model(trunk, folder / TRUNK)
+        write_json(folder / TRUNK / DATA_USE, record.heard)
+
+    def _weights(self, record: _Record) -> Path:
+        return self.run.folder.path / "stages" / record.stage / TRUNK / WEIGHTS
+
+    def _folders(self) -> list[str]:
+        splits = [self.corpus.splits[name] for name in self.corpus.with_role("training")]
+        return sorted({str(split.source.folder.resolve()) for split in splits})
+
+
+def _identity(recording: Recording) -> str:
+    """Unlike a digest of its samples, it is the same whichever parts were converted, and at whichever rate."""
+    return fingerprint(recording.id, file_stamp(recording.path))

@@ -1,0 +1,1 @@
+"""`pmam predict`: many recordings into one folder of results."""

@@ -1,0 +1,1 @@
+"""Several processes on one run: their start, SLURM, and ending together."""
