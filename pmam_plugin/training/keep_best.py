@@ -96,5 +96,5 @@ class KeepBest(Callback):
         self._pending = None
         scores = pending.scores.result()
         log.info("  epoch %d, validation: teacher %.4f, student %.4f", pending.epoch, *scores.values())
-        if trainer.logger:
-            trainer.logger.log_metrics({f"validation/{name}": score for name, score in scores.items()}, pending.step)
+        for logger in trainer.loggers:
+            logger.log_metrics({f"validation/{name}": score for name, score in scores.items()}, pending.step)

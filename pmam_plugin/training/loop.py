@@ -5,18 +5,20 @@ import signal
 import tempfile
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from pmam_plugin.config.runtime import RuntimeSettings
 from pmam_plugin.files import replacing
+from pmam_plugin.kernels.switch import speedups
 from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.phase import Phase
 
@@ -74,33 +76,60 @@ class _EndsOnSigterm(Callback):
             signal.signal(signal.SIGTERM, self.handler or signal.SIG_DFL)
 
 
+class _Labelled(Logger):
+    """One phase's view of a logger that a whole run shares. Its figures are named as in `finetune-full/train/loss`."""
+
+    name = version = None
+
+    def __init__(self, shared: Logger, label: str) -> None:
+        self.shared = shared
+        self.label = label
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.shared.log_metrics({f"{self.label}/{name}": value for name, value in metrics.items()}, step)
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        """A phase has none."""
+
+    def finalize(self, status: str) -> None:
+        self.shared.finalize(status)
+
+
 def fit(
     phase: Phase,
-    cluster: Cluster,
+    cluster: Cluster | None = None,
     *,
     label: str = "training",
     folder: str | Path | None = None,
     logs: str | Path | None = None,
+    logger: Logger | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> None:
     """Train a phase to its last epoch.
 
     Args:
         phase: Such as a `MaskedPrediction` or a `MeanTeacher`. It is changed in place.
-        cluster: The devices, such as `Cluster(RuntimeSettings())`.
-        label: For the progress bar.
+        cluster: The devices, such as `Cluster(RuntimeSettings(gpus=2))`. By default one GPU, or else the CPU.
+        label: For the progress bar, and for the figures' names in the cluster's logger.
         folder: Gets a checkpoint after each epoch. Training continues from the one there, and from no other.
         logs: A folder for TensorBoard.
+        logger: Any of Lightning's loggers, such as a `WandbLogger`.
         callbacks: More of Lightning's callbacks.
     """
+    cluster = cluster or Cluster(RuntimeSettings())
     phase.use_runtime(cluster.settings, cluster.workers)
+    loggers = [logger] if logger else []
+    if logs:
+        loggers.append(TensorBoardLogger(Path(logs).parent, Path(logs).name, version="", default_hp_metric=False))
+    if cluster.logger:
+        loggers.append(_Labelled(cluster.logger, label))
     checkpoint = Path(folder, CHECKPOINT) if folder else None
     all_callbacks = [_EndsOnSigterm(), _Progress(cluster, label), *callbacks]
     if checkpoint:
         all_callbacks.append(_Checkpoint(checkpoint))
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    with warnings.catch_warnings(), tempfile.TemporaryDirectory() as empty_folder:
+    with speedups(cluster.settings.speedups), warnings.catch_warnings(), tempfile.TemporaryDirectory() as empty_folder:
         # Lightning's advice on workers, idle GPUs and frozen modules concerns choices that are made on purpose.
         warnings.filterwarnings("ignore", module="lightning")
         warnings.filterwarnings("ignore", "TensorFloat32")  # and so does the compiler's on what stays in fp32
@@ -110,7 +139,7 @@ def fit(
             precision=_PRECISIONS[cluster.precision],
             benchmark=cluster.device.type == "cuda",  # cuDNN's first guess for the first convolution is a poor one
             max_epochs=phase.settings.epochs,
-            logger=_logger(Path(logs)) if logs else False,
+            logger=loggers or False,
             callbacks=all_callbacks,
             plugins=[_WholeOrNothing(), *cluster.plugins()],
             default_root_dir=empty_folder,  # under SLURM, Lightning loads any hpc_ckpt file that it finds there
@@ -124,7 +153,3 @@ def fit(
             trainer.fit(phase, ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None, weights_only=True)
         except SIGTERMException:  # it came before the first step
             raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's exit would look like success
-
-
-def _logger(folder: Path) -> TensorBoardLogger:
-    return TensorBoardLogger(folder.parent, folder.name, version="", default_hp_metric=False)

@@ -169,9 +169,9 @@ class Phase(lightning.LightningModule, Generic[Step]):
                     "Lower the learning rates, or try runtime.precision=fp32."
                 )
         self.unread.clear()
-        if self.logger:
-            figures = self.figures | {"rate_factor": learning_rate_factor}
-            self.logger.log_metrics({f"train/{name}": value for name, value in figures.items()}, self.global_step)
+        figures = self.figures | {"rate_factor": learning_rate_factor}
+        for logger in self.loggers:
+            logger.log_metrics({f"train/{name}": value for name, value in figures.items()}, self.global_step)
 
     def _share_batch_statistics(self) -> None:
         """Each rank sees other clips, so their running statistics would drift apart."""

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import torch
 from lightning.fabric import Fabric
 from lightning.fabric.strategies import DDPStrategy
+from lightning.pytorch.loggers import Logger
 from torch import Tensor
 
 from pmam_plugin.config.runtime import RuntimeSettings
@@ -25,9 +26,14 @@ PATIENCE = timedelta(hours=6)  # the others wait while the main process converts
 
 
 class Cluster:
-    """With several devices, creating it starts the other processes, which run the same program."""
+    """With several devices, creating it starts the other processes, which run the same program.
 
-    def __init__(self, settings: RuntimeSettings) -> None:
+    Args:
+        settings: The devices, the precision and the speed-ups.
+        logger: One of Lightning's loggers, which gets the figures of every phase under that phase's name.
+    """
+
+    def __init__(self, settings: RuntimeSettings, logger: Logger | None = None) -> None:
         available = torch.cuda.device_count()
         gpus = min(available, 1) if settings.gpus is None else settings.gpus
         if gpus > available:
@@ -35,6 +41,7 @@ class Cluster:
         if gpus:
             choose_device("cuda")  # which explains a GPU that is visible but cannot be used
         self.settings = settings
+        self.logger = logger
         self.hardware: dict[str, Any] = {
             "accelerator": "cuda" if gpus else "cpu",
             "devices": gpus or settings.cpu_processes,
