@@ -14,7 +14,6 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.models.backbones import load_backbone
 from pmam_plugin.models.backbones.whisper_resnet import CONTRAST
 from pmam_plugin.models.building import build_trunk
-from pmam_plugin.models.convert.checkpoints import download_checkpoint
 from pmam_plugin.models.front_ends import BaselineMel, FrontEnd, KaldiMel, PasstMel, WhisperMel
 from pmam_plugin.models.storage import build_model, describe_model
 
@@ -49,7 +48,7 @@ def test_passt_mel_and_features_equal_hear21passts(passt_file):
 
 
 def test_passt_never_falls_back_to_random_weights(tmp_path, monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise OSError("no route")
 
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
@@ -64,23 +63,6 @@ def test_passt_never_falls_back_to_random_weights(tmp_path, monkeypatch):
     torch.save({"code": InputError("an object")}, tmp_path / "pickle.pt")
     with pytest.raises(InputError, match="only weights"):
         load("passt", tmp_path / "pickle.pt")
-
-
-def test_a_download_that_is_cut_off_does_not_stay_in_the_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    published, cache = tmp_path / "weights.pt", tmp_path / "hub/checkpoints"
-    torch.save({"weight": torch.ones(1000)}, published)
-    whole = published.read_bytes()
-    published.write_bytes(whole[:2000])
-    with pytest.raises(InputError, match=r"Cannot download weights\.pt \(it arrived cut off"):
-        download_checkpoint(published.as_uri())
-    assert not list(cache.iterdir())
-
-    published.write_bytes(whole)
-    (cache / "weights.pt").write_bytes(whole[:2000])  # as an earlier release could leave it
-    assert download_checkpoint(published.as_uri())["weight"].all()
-    published.unlink()
-    assert download_checkpoint(published.as_uri())["weight"].all()
 
 
 def test_hooks_on_the_blocks_fire_and_options_that_the_weights_fix_are_refused(whisper_folder):

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import sys
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -45,8 +46,8 @@ def download_checkpoint(url: str) -> Any:
             cached.unlink(missing_ok=True)
     try:
         with replacing(cached) as draft:
-            torch.hub.download_url_to_file(url, str(draft))  # which does not notice a connection that ends early
-            return read_checkpoint(draft)
+            torch.hub.download_url_to_file(url, str(draft), progress=sys.stderr.isatty())
+            return read_checkpoint(draft)  # torch does not notice a connection that ends early
     except (OSError, HTTPException, InputError) as error:
         reason = "it arrived cut off or damaged" if isinstance(error, InputError) else error
         raise InputError(
