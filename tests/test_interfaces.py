@@ -7,6 +7,7 @@ import pytest
 from conftest import QUICK, ROOT, edited_data
 
 from pmam_plugin import recipe
+from pmam_plugin.version import __version__
 
 
 def test_help_imports_no_torch():
@@ -14,6 +15,11 @@ def test_help_imports_no_torch():
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
     script = ROOT / "recipes/dcase2024_pmam/train_pretrained.py"
     assert "--pmam [PRESET]" in subprocess.check_output([sys.executable, script, "--help"], text=True)
+
+
+def test_version_needs_no_command_and_no_arguments_give_the_help(pmam):
+    assert pmam("--version") == f"pmam_plugin {__version__}\n"
+    assert "Sound event detection" in pmam(status=2)
 
 
 def test_check_summarises_the_splits(pmam, data_file):
