@@ -24,7 +24,7 @@ MAX_CHANNELS = 1024
 
 def audio_header(path: Path) -> Header:
     """A file's sample rate, channels and true duration."""
-    return _open(path).header
+    return open_audio(path).header
 
 
 def stream_audio(path: Path, sample_rate: int | None, channel: int | None = None) -> Iterator[np.ndarray]:
@@ -35,7 +35,7 @@ def stream_audio(path: Path, sample_rate: int | None, channel: int | None = None
         sample_rate: To convert it to, or None for its own.
         channel: Counted from 1. By default the channels are mixed.
     """
-    reader = _open(path)
+    reader = open_audio(path)
     header = reader.header
     if header.cut_off:
         log.warning("%s: is cut off. The %.2f s that survive are used.", path, header.duration)
@@ -50,14 +50,15 @@ def stream_audio(path: Path, sample_rate: int | None, channel: int | None = None
 
 def read_stretch(path: Path, onset: float, offset: float, channel: int | None = None) -> np.ndarray:
     """Mono samples between two times in seconds, at the file's own sample rate. It seeks where the format allows."""
-    reader = _open(path)
+    reader = open_audio(path)
     sample_rate = reader.header.sample_rate
     convert = Converter(sample_rate, sample_rate, path, channel)
     blocks = reader.blocks(max(round(onset * sample_rate), 0), max(round(offset * sample_rate), 0))
     return np.concatenate([*map(convert, blocks), convert.flush()])
 
 
-def _open(path: Path) -> Reader:
+def open_audio(path: Path) -> Reader:
+    """A reader for a file that holds audio at a usable sample rate."""
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     reader = open_reader(path)

@@ -96,6 +96,18 @@ def find_sound_chunk(file: IO[bytes], magic: bytes) -> SoundChunk | None:
     return SoundChunk(cut_off, Correction(size_at, size))
 
 
+def guano_fields(file: IO[bytes]) -> dict[str, str]:
+    """The metadata that bat detectors and other recorders put into a WAV file (github.com/riggsd/guano-spec)."""
+    form = CHUNK_FORMATS[b"RIFF"]
+    chunk = next((chunk for chunk in _chunks(file, form, form.first_chunk) if chunk.name == b"guan"), None)
+    if chunk is None:
+        return {}
+    file.seek(chunk.start)
+    text = file.read(min(chunk.size, TAIL)).decode(errors="replace").replace("\0", "")
+    fields = (line.split(":", 1) for line in text.split("\n") if ":" in line)
+    return {key.strip(): value.strip() for key, value in fields}
+
+
 def _is_placeholder(size: int) -> bool:
     """Programs that write to a pipe declare about the largest size that they can."""
     return size >= 1 << 62 or any(abs(size - largest) <= 2 * SECTOR for largest in (0x7F000000, 1 << 31, 1 << 32))

@@ -41,6 +41,7 @@ class FfmpegReader:
         self.ignore_length = ignore_length
         self.scan = _scan(path.resolve(), ignore_length, tuple(file_stamp(path, strict=True)))
         self.header = replace(self.scan.header, cut_off=cut_off or self.scan.header.cut_off)
+        self.is_lossy = self.scan.is_lossy
 
     @property
     def has_declared_length(self) -> bool:
@@ -49,12 +50,12 @@ class FfmpegReader:
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
         """Those samples as float32 `[N,channels]`, a block at a time."""
-        sample_rate = self.header.sample_rate
+        sample_rate = self.scan.header.sample_rate
         with _open_track(self.path, self.ignore_length) as track:
             position = 0
             frames = track.frames()
             if self.scan.seeks_exactly and start > PREROLL * sample_rate:
-                track.seek(self.scan.first_time + min(start / sample_rate, self.header.duration) - PREROLL)
+                track.seek(self.scan.first_time + min(start / sample_rate, self.scan.header.duration) - PREROLL)
                 first = next(frames, None)
                 if first is None:
                     return
@@ -65,6 +66,12 @@ class FfmpegReader:
                 position += len(block)
                 if stop is not None and position >= stop:
                     return
+
+
+def encoded_packets(path: Path) -> Iterator[bytes]:
+    """The sound as it is stored, without the tags and pictures around it."""
+    with _open_track(path, ignore_length=False) as track:
+        yield from map(bytes, track.packets())
 
 
 def _as_blocks(frames: Iterable[Any], sample_rate: int) -> Iterator[np.ndarray]:
@@ -135,6 +142,7 @@ class _Scan:
     header: Header
     first_time: float
     """The container's time for the first sample."""
+    is_lossy: bool
     as_declared: bool = False
     seeks_exactly: bool = False
 
@@ -147,7 +155,10 @@ def _scan(path: Path, ignore_length: bool, version: object) -> _Scan:
         if first is None:
             raise InputError(f"{path}: holds no audio.")
         first_time = first.time or 0.0
-        header = Header(first.sample_rate, first.layout.nb_channels, 0.0)
+        header = Header(
+            first.sample_rate, first.layout.nb_channels, 0.0, comment=track.container.metadata.get("comment", "")
+        )
+        is_lossy = not track.stream.codec_context.codec.lossless
         seeks_exactly = track.format in SEEKING_EXACTLY
     with _open_track(path, ignore_length) as track:
         declared = _declared_seconds(track)
@@ -159,13 +170,13 @@ def _scan(path: Path, ignore_length: bool, version: object) -> _Scan:
             if declared and track.format == "mp3":
                 length = min(length, declared)
             header = replace(header, duration=length, cut_off=extent.cut_off)
-            return _Scan(header, first_time, is_exact, seeks_exactly)
+            return _Scan(header, first_time, is_lossy, is_exact, seeks_exactly)
     with _open_track(path, ignore_length) as track:
         samples = sum(frame.samples * header.sample_rate / frame.sample_rate for frame in track.frames())
         duration = round(samples) / header.sample_rate
         is_short = declared is not None and max(duration, extent.file_end - first_time) < declared - LENGTH_TOLERANCE
         cut_off = is_short or extent.cut_off or track.ends_badly
-    return _Scan(replace(header, duration=duration, cut_off=cut_off), first_time)
+    return _Scan(replace(header, duration=duration, cut_off=cut_off), first_time, is_lossy)
 
 
 def _declared_seconds(track: _AudioStream) -> float | None:

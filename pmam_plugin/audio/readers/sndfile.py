@@ -41,7 +41,9 @@ class SndfileReader:
         self.path = path
         self.sound = sound or containers.SoundChunk()
         with self._open() as file:
-            self.header = Header(file.samplerate, file.channels, file.frames / file.samplerate, self.sound.cut_off)
+            duration = file.frames / file.samplerate
+            self.header = Header(file.samplerate, file.channels, duration, self.sound.cut_off, file.comment)
+            self.is_lossy = file.format == "OGG"
             self.reads_whole = not file.subtype.startswith("MPEG")  # whose length it only guesses
 
     @contextmanager

@@ -1,0 +1,76 @@
+"""Knowing a recording by its sound, wherever its file lies and whatever it is called."""
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from pmam_plugin.audio.cache import default_cache_dir
+from pmam_plugin.audio.decoding import open_audio
+from pmam_plugin.audio.readers.ffmpeg import encoded_packets
+from pmam_plugin.audio.readers.opening import Reader
+from pmam_plugin.files import file_stamp, fingerprint
+
+# Projects and `predict` folders store identities, so nothing that decides one may change.
+LONGEST_READ_WHOLE = 1 << 21  # samples
+PROBES = 16
+PROBE_SAMPLES = 1 << 12
+FEWEST_STEPS = 64  # changes of value in a probe; a microphone's own noise makes far more
+IDENTITY_DIGITS = 24
+
+
+def recording_identity(path: Path) -> str:
+    """A digest of a recording's sound, which a move, a new name, a copy or a lossless conversion leaves as it is.
+
+    A long recording is known by its length and by evenly spaced probes, unless a probe is silent. The result is
+    remembered in the cache for as long as the file is untouched. Raises `InputError` if the file cannot be read.
+    """
+    memo = default_cache_dir() / "identities" / f"{fingerprint(str(path.absolute().parent))}.txt"
+    known = _remembered(memo)
+    stamp = fingerprint(path.name, file_stamp(path, strict=True))
+    if stamp not in known:
+        known[stamp] = _identity(path)
+        with suppress(OSError):  # without a cache it is only slower
+            memo.parent.mkdir(parents=True, exist_ok=True)
+            with memo.open("a", encoding="ascii") as file:
+                file.write(f"{stamp}:{known[stamp]}\n")
+    return known[stamp]
+
+
+@functools.cache
+def _remembered(memo: Path) -> dict[str, str]:
+    """A folder's identities by stamp. Processes append to the file at once, so a line may be broken."""
+    with suppress(OSError, UnicodeDecodeError):
+        lines = (line.partition(":") for line in memo.read_text(encoding="ascii").splitlines())
+        return {stamp: identity for stamp, _, identity in lines if len(identity) == IDENTITY_DIGITS}
+    return {}
+
+
+def _identity(path: Path) -> str:
+    reader = open_audio(path)
+    if reader.is_lossy:  # what a decoder makes of it differs between machines in the last bits
+        return _digest(encoded_packets(path))
+    samples = round(reader.header.duration * reader.header.sample_rate)
+    shape = f"{samples} x {reader.header.channels}".encode()
+    return _digest(itertools.chain([shape], (block.tobytes() for block in _telling_samples(reader, samples))))
+
+
+def _telling_samples(reader: Reader, samples: int) -> Iterator[np.ndarray]:
+    """Probes of a long recording, if each holds noise that no other recording would share. Otherwise all of it."""
+    if samples > LONGEST_READ_WHOLE:
+        starts = [(samples - PROBE_SAMPLES) * number // (PROBES - 1) for number in range(PROBES)]
+        probes = [np.concatenate(list(reader.blocks(start, start + PROBE_SAMPLES))) for start in starts]
+        if all(np.count_nonzero(np.diff(probe, axis=0)) >= FEWEST_STEPS for probe in probes):
+            return iter(probes)
+    return reader.blocks()
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:IDENTITY_DIGITS]
