@@ -55,6 +55,7 @@ def test_a_published_systems_events_get_sed_evals_figures():
     folder = shared("desed")
     metrics = evaluate_events(folder / "baseline_events.csv", folder / "validation.tsv")
     assert (metrics["collar_f1"], metrics["collar_f1_micro"]) == pytest.approx((0.3987, 0.4095), abs=5e-5)
+    assert (metrics["segment_f1"], metrics["segment_f1_micro"]) == pytest.approx((0.6935, 0.7547), abs=5e-5)
 
 
 LABELS = "filename\tonset\toffset\tevent_label\n"

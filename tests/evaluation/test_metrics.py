@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import sed_eval
 import sed_scores_eval
 from made_up_systems import CLASSES, HALF, one_clip, random_system, tables
 
@@ -10,7 +11,7 @@ from pmam_plugin.evaluation.metrics.psds import PSDS1, PSDS2
 from pmam_plugin.evaluation.metrics.summary import event_map, event_metrics, psds, score_metrics, segment_metrics
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
-from pmam_plugin.labels.events import Event
+from pmam_plugin.labels.events import Event, merge_overlaps
 
 
 @pytest.mark.parametrize("scenario", [PSDS1, PSDS2])
@@ -42,6 +43,50 @@ def test_f1_scores_equal_sed_scores_evals_on_the_full_scores(seed, noise):
     }
     for name, (f1, *_) in expected.items():
         assert (metrics[name], metrics[f"{name}_micro"]) == pytest.approx((f1["macro_average"], f1["micro_average"]))
+
+
+def sed_evals_f1_scores(detections, reference):
+    def rows(events):
+        return [{"onset": event.onset, "offset": event.offset, "event_label": event.label} for event in events]
+
+    scorers = {
+        "collar_f1": sed_eval.sound_event.EventBasedMetrics(list(CLASSES), t_collar=0.2, percentage_of_length=0.2),
+        "segment_f1": sed_eval.sound_event.SegmentBasedMetrics(list(CLASSES), time_resolution=1.0),
+    }
+    figures = {}
+    for name, scorer in scorers.items():
+        for clip, events in reference.events.items():
+            scorer.evaluate(rows(events), rows(detections.get(clip, [])))
+        figures[name] = scorer.results_class_wise_average_metrics()["f_measure"]["f_measure"]
+        figures[f"{name}_micro"] = scorer.results_overall_metrics()["f_measure"]["f_measure"]
+    return figures
+
+
+@pytest.mark.parametrize(("seed", "decimals"), list(itertools.product(range(4), [1, 3])))
+def test_the_f1_scores_of_events_equal_sed_evals(seed, decimals):
+    """With one decimal, many differences are exactly a collar. Some detections overlap, and some clips have none."""
+    rng = np.random.default_rng(seed)
+
+    def event(onset, length, label):
+        onset = round(abs(float(onset)), decimals)
+        return Event(onset, round(onset + max(float(length), 0.1), decimals), label)
+
+    true = {
+        str(clip): merge_overlaps(event(rng.uniform(0, 9), rng.exponential(), name) for name in CLASSES * (clip % 4))
+        for clip in range(16)
+    }
+    detections = {
+        clip: [
+            event(onset + rng.normal(0, 0.2), offset - onset + rng.normal(0, 0.2), label)
+            for onset, offset, label, _ in [*true[clip], Event(11, 12, "a")]
+            for _ in range(rng.integers(3))
+        ]
+        for clip in list(true)[:-2]
+    }
+    reference = Reference(true, {}, len(true))
+    expected, metrics = sed_evals_f1_scores(detections, reference), event_metrics(detections, reference)
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=1e-12)
+    assert 0.1 < metrics["collar_f1"] < metrics["segment_f1"] < 1
 
 
 def test_false_alarms_in_empty_clips_count_except_in_the_challenges_figure():

@@ -57,6 +57,19 @@ class Segments(NamedTuple):
         return float(np.max(2 * found / (detected + len(self.positives)), initial=0))
 
 
+def segment_tally(timeline: Timeline, name: str, detected: Spans) -> Tally:
+    """Of the segments that a class's detections reach into."""
+    present, found = _segments_in(timeline.truth[name]), _segments_in(detected)
+    wrong = np.setdiff1d(found, present)
+    unjudged = timeline.unjudged.overlaps(Spans(wrong, wrong + SEGMENT_LENGTH))
+    return Tally(len(found) - len(wrong), int(np.sum(~unjudged)), len(present))
+
+
+def _segments_in(spans: Spans) -> np.ndarray:
+    """The onsets of the segments that share some time with a span."""
+    return np.unique(pairs_in_ranges(np.floor(spans.onsets).astype(int), np.ceil(spans.offsets).astype(int))[1])
+
+
 def _shares(peaks: np.ndarray) -> Steps:
     """The share of these segments that each level detects."""
     return Steps(peaks, np.zeros(len(peaks)), np.ones(len(peaks)) / len(peaks))

@@ -1,19 +1,18 @@
 """The metrics of frame scores and of event lists."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pmam_plugin.evaluation.metrics.collars import COLLAR, OFFSET_COLLAR_SHARE, collar_tally
-from pmam_plugin.evaluation.metrics.counting.curves import Counts, Detections
+from pmam_plugin.evaluation.metrics.collars import collar_tally
+from pmam_plugin.evaluation.metrics.counting.curves import Detections
 from pmam_plugin.evaluation.metrics.counting.spans import Spans
 from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
 from pmam_plugin.evaluation.metrics.precision_recall import HALF_OVERLAP, Tally, average_precision
 from pmam_plugin.evaluation.metrics.psds import PSDS1, PSDS2, Psds, Roc, Scenario, class_roc, combine, most_false_alarms
-from pmam_plugin.evaluation.metrics.segments import MAX_FALSE_POSITIVE_RATE, SEGMENT_LENGTH, Segments
+from pmam_plugin.evaluation.metrics.segments import MAX_FALSE_POSITIVE_RATE, Segments, segment_tally
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.labels.events import Event, merge_overlaps
@@ -106,55 +105,28 @@ def segment_metrics(scores: Mapping[str, Scores], reference: Reference) -> Metri
 def event_metrics(detections: Mapping[str, Sequence[Event]], reference: Reference) -> Metrics:
     """The F1 scores of events, by clip. A clip that `detections` lacks is one where nothing was detected.
 
-    sed_eval gives collar and segment F1, as the challenge has it do for event lists.
+    Collar and segment F1 are sed_eval's, which the challenge uses for event lists.
     """
-    with warnings.catch_warnings(action="ignore"):
-        from sed_eval.sound_event import EventBasedMetrics, SegmentBasedMetrics
-
     timeline = Timeline(
         reference, {clip: max(e.offset for e in events) for clip, events in detections.items() if events}
     )
+    listed = timeline.by_class(detections)
     merged = timeline.by_class({clip: merge_overlaps(events) for clip, events in detections.items()})
-    true_rows, detected_rows = _sed_eval_rows(reference.events), _sed_eval_rows(detections)
+    partly_judged = np.array([clip in reference.unjudged for clip in timeline.clips])
     tallies: dict[str, dict[str, Tally]] = defaultdict(dict)
     for name in timeline.truth:
         spans = merged.get(name, Spans.of([])).without(timeline.unknown(name))
+        # Detections that overlap each other count one by one for the collars, unless they may have to be cut.
+        whole = listed.get(name, Spans.of([]))
+        whole = whole[~partly_judged[timeline.clip_at(whole.onsets)]]
+        cut = spans[partly_judged[timeline.clip_at(spans.onsets)]]
+        one_by_one = Spans(np.append(whole.onsets, cut.onsets), np.append(whole.offsets, cut.offsets))
+        tallies["collar_f1"][name] = collar_tally(timeline, name, one_by_one, rounded=False)
+        tallies["segment_f1"][name] = segment_tally(timeline, name, spans)
         counts = timeline.count(name, Detections(spans, np.ones(len(spans)), np.zeros(len(spans))), HALF_OVERLAP)
-        detected = {clip: rows for clip, rows in detected_rows[name].items() if clip not in reference.unjudged}
-        detected |= {clip: rows for clip, rows in _judged_rows(timeline, name, counts).items() if clip not in detected}
-        scorers = {
-            "collar_f1": EventBasedMetrics([name], t_collar=COLLAR, percentage_of_length=OFFSET_COLLAR_SHARE),
-            "segment_f1": SegmentBasedMetrics([name], time_resolution=SEGMENT_LENGTH),
-        }
-        for metric, scorer in scorers.items():
-            for clip in true_rows[name].keys() | detected.keys():
-                scorer.evaluate(true_rows[name].get(clip, []), detected.get(clip, []))
-            counted = scorer.class_wise[name]
-            tallies[metric][name] = Tally(int(counted["Ntp"]), int(counted["Nfp"]), int(counted["Nref"]))
         tallies["intersection_f1"][name] = Tally.at(counts, THRESHOLD)
     per_class: Metrics = {name: {} for name in timeline.truth}
     return _with_f1_scores(tallies, per_class, reference, merged.keys() - timeline.truth.keys())
-
-
-_Rows = dict[str, list[dict[str, object]]]  # by clip, as sed_eval takes them
-
-
-def _sed_eval_rows(events: Mapping[str, Sequence[Event]]) -> dict[str, _Rows]:
-    by_class: dict[str, _Rows] = defaultdict(dict)
-    for clip, in_clip in events.items():
-        for event in in_clip:
-            row = {"onset": event.onset, "offset": event.offset, "event_label": event.label}
-            by_class[event.label].setdefault(clip, []).append(row)
-    return by_class
-
-
-def _judged_rows(timeline: Timeline, name: str, counts: Counts) -> _Rows:
-    """What is left of a class's detections outside the unjudged stretches."""
-    events = defaultdict(list)
-    for found in (counts.right, counts.wrong):
-        for placed in timeline.events(name, found.spans):
-            events[placed.clip].append(placed.event)
-    return _sed_eval_rows(events)[name]
 
 
 def _with_f1_scores(

@@ -69,12 +69,16 @@ class Timeline:
 
     def events(self, name: str, spans: Spans) -> list[Placed]:
         """Spans on the timeline, as events in their clips."""
-        clips = self.clip_at(spans.onsets)
-        times = (spans.edges.reshape(-1, 2) - self.starts[clips, None]).round(TIME_DECIMALS).tolist()
+        times = self.in_clips(spans).edges.reshape(-1, 2).tolist()
         return [
             Placed(self.clips[clip], Event(onset, offset, name))
-            for clip, (onset, offset) in zip(clips, times, strict=True)
+            for clip, (onset, offset) in zip(self.clip_at(spans.onsets), times, strict=True)
         ]
+
+    def in_clips(self, spans: Spans) -> Spans:
+        """Spans on the timeline, each counted from the start of its own clip."""
+        starts = self.starts[self.clip_at(spans.onsets)]
+        return Spans((spans.onsets - starts).round(TIME_DECIMALS), (spans.offsets - starts).round(TIME_DECIMALS))
 
     def clip_at(self, times: np.ndarray) -> np.ndarray:
         """The place in `clips` of each time."""
