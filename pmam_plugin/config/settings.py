@@ -158,7 +158,7 @@ class PretrainSettings(PhaseSettings):
     mask: MaskSettings = MaskSettings()
     """Which frames are hidden."""
     lora: LoraSettings | None = LoraSettings()
-    """Low-rank adaptation of the backbone. Null trains all of it."""
+    """Low-rank adaptation of the backbone. All of it is trained if this is null, or its blocks have no linear layer."""
     cache_frozen: bool = False
     """Store the output of the blocks that LoRA leaves alone. This turns shifts and mixup off."""
     predictor_layers: Literal[1, 2] = 1
@@ -260,6 +260,8 @@ class FinetuneSettings(Settings):
     training_mode: bool = False
     """Run the teacher, and what the head phase freezes, in training mode: with dropout, with batch statistics, and with
     running statistics of their own."""
+    loss: str = "bce"
+    """The supervised loss on frames and clips: `bce`, which is binary cross-entropy, or a plugin's."""
     weak_weight: NonNegativeFloat = 0.5
     """The weight of the loss on the clip scores that are pooled from the frames."""
     weak_from_strong: bool = True

@@ -46,12 +46,6 @@ class Batch(NamedTuple):
             return self.class_mask
         return self.class_mask & ((self.weak > 0) | (self.judged.amin(1) > 0))
 
-    def tag_probabilities(self, clip_probabilities: Tensor) -> Tensor:
-        """From the chance `[B,C]` that a clip holds a class, the chance that its recording does."""
-        if self.tagged_elsewhere is None:
-            return clip_probabilities
-        return self.tagged_elsewhere + (1 - self.tagged_elsewhere) * clip_probabilities
-
     def map_sequences(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """Apply one change to everything but the audio and `valid` that runs along time."""
         fields = {name: getattr(self, name) for name in _ALONG_TIME}

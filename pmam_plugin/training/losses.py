@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pmam_plugin.data.batch import Batch
+from pmam_plugin.kernels.cuda_graph import is_known_code
 from pmam_plugin.registry import Registry
 
 LEAKY_SLOPE = 0.2
 EPSILON = 1e-7
+
+SupervisedLoss = Callable[[Tensor, Tensor], Tensor]  # probabilities and targets to losses, all of one shape
 
 
 def cross_entropy(probabilities: Tensor, targets: Tensor) -> Tensor:
@@ -17,10 +21,15 @@ def cross_entropy(probabilities: Tensor, targets: Tensor) -> Tensor:
     return -(targets * (probabilities + EPSILON).log() + (1 - targets) * (1 - probabilities + EPSILON).log())
 
 
-def weak_loss(probabilities: Tensor, batch: Batch) -> Tensor:
-    """`cross_entropy` of clip scores `[B,C]`. A tag on a long recording may be owed to another of its clips."""
-    present = (batch.tag_probabilities(probabilities) + EPSILON).log()
-    return -(batch.weak * present + (1 - batch.weak) * (1 - probabilities + EPSILON).log())
+def weak_loss(probabilities: Tensor, batch: Batch, loss: SupervisedLoss = cross_entropy) -> Tensor:
+    """That loss of clip scores `[B,C]`. A tag does not require the sound to be in every clip of a long recording."""
+    elsewhere = batch.tagged_elsewhere
+    if elsewhere is None:
+        return loss(probabilities, batch.weak)
+    in_recording = elsewhere + (1 - elsewhere) * probabilities
+    present = loss(in_recording, torch.ones_like(batch.weak))
+    absent = loss(probabilities, torch.zeros_like(batch.weak))
+    return batch.weak * present + (1 - batch.weak) * absent
 
 
 def squared_error(values: Tensor, targets: Tensor) -> Tensor:
@@ -59,6 +68,12 @@ def info_nce(cosines: Tensor, pseudo: Tensor, temperature: float) -> Tensor:
     return -(cosines / temperature).log_softmax(-1).gather(-1, pseudo.argmax(-1, keepdim=True)).squeeze(-1)
 
 
+def is_replayable(loss: object) -> bool:
+    """Whether a CUDA graph may stand in for a loss. Another package's has to ask, with `allows_cuda_graph = True`."""
+    return getattr(loss, "allows_cuda_graph", False) or is_known_code(loss)
+
+
+FINETUNE_LOSSES: Registry[SupervisedLoss] = Registry("finetune_losses", bce=cross_entropy)
 OBJECTIVES: Registry[Callable[[Tensor, Tensor, float], Tensor]] = Registry(
     "objectives", prototype_bce=prototype_bce, info_nce=info_nce
 )

@@ -15,7 +15,7 @@ from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.network import Network, Output
 from pmam_plugin.training.augment import Augmenter
-from pmam_plugin.training.losses import cross_entropy, shares, squared_error, weak_loss, weighted_sum
+from pmam_plugin.training.losses import FINETUNE_LOSSES, is_replayable, shares, squared_error, weak_loss, weighted_sum
 from pmam_plugin.training.optimiser import ParameterGroup
 from pmam_plugin.training.phase import Losses, Phase
 from pmam_plugin.training.schedules import consistency_weight
@@ -35,7 +35,7 @@ class LossWeights(NamedTuple):
 class TeacherStep(NamedTuple):
     """One step's input."""
 
-    batch: Batch  # as the student hears it
+    batch: Batch  # with the student's augmentation
     teacher_mel: Tensor | None
     weights: LossWeights
     consistency_weight: Tensor
@@ -61,9 +61,10 @@ def mean_teacher_losses(
     batch = step.batch
     weights = step.weights
     nothing = weights.weak.new_zeros(())
-    strong = weighted_sum(cross_entropy(student.frames, batch.strong), weights.strong)
-    weak = weighted_sum(weak_loss(student.clip, batch), weights.weak)
-    tagging = nothing if student.tags is None else weighted_sum(weak_loss(student.tags, batch), weights.weak)
+    loss = FINETUNE_LOSSES[settings.loss]
+    strong = weighted_sum(loss(student.frames, batch.strong), weights.strong)
+    weak = weighted_sum(weak_loss(student.clip, batch, loss), weights.weak)
+    tagging = nothing if student.tags is None else weighted_sum(weak_loss(student.tags, batch, loss), weights.weak)
     supervised = strong + settings.weak_weight * weak + settings.tagging_weight * tagging
     terms = {"strong": strong, "weak": weak, "tagging": tagging}
     if teacher is None:
@@ -126,7 +127,10 @@ def _backbone_groups(backbone: Backbone, settings: FullPhaseSettings) -> list[Pa
 
 
 class MeanTeacher(Phase[TeacherStep]):
-    """The teacher is a moving average of the student, and hears the same sounds with other frequency augmentations.
+    """Semi-supervised fine-tuning (section III-D of the paper), with Tarvainen and Valpola's mean teacher (2017).
+
+    The teacher is a moving average of the student, and gets the same sounds with other frequency augmentations.
+    `training.loop.fit` runs one phase.
 
     Args:
         model: The student, which is changed in place.
@@ -170,6 +174,9 @@ class MeanTeacher(Phase[TeacherStep]):
             with torch.no_grad(), self.local_windows_of_this_phase(self.teacher):
                 target = self.teacher(step.batch._replace(mel=step.teacher_mel), as_teacher=True)
         return mean_teacher_losses(self.student(step.batch), target, step, self.finetune)
+
+    def can_be_replayed(self) -> bool:
+        return super().can_be_replayed() and is_replayable(FINETUNE_LOSSES[self.finetune.loss])
 
     @torch.no_grad()
     def on_train_batch_end(self, *_: Any) -> None:
