@@ -17,12 +17,15 @@ from pmam_plugin.models.position_norm import PositionNorm
 
 
 class Encoder(nn.Module):
-    """`mel[B,M,bands]` to latent frames `[B,T,width]`.
+    """The dual-branch encoder of the paper's section II: `mel[B,M,bands]` to latent frames `[B,T,width]`.
+
+    The backbone's tokens are pooled over frequency by attention and upsampled. They and the CNN's frames are projected
+    to one width and summed, which gives the z of equations 1 and 2.
 
     Args:
         backbone: The pretrained branch. Its front end makes the mel.
         settings: The rest of the architecture.
-        clip_seconds: The length of the clips that it will hear, from which `grid` follows.
+        clip_seconds: The length of the clips that it will take, from which `grid` follows.
     """
 
     def __init__(self, backbone: Backbone, settings: PmamSettings, clip_seconds: float) -> None:

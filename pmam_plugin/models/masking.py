@@ -1,10 +1,12 @@
-"""Block masking of latent frames."""
+"""Block masking of latent frames, and the network that predicts what is masked."""
 
 import torch
 from torch import Tensor, nn
 
 from pmam_plugin.audio.frames import FrameGrid
-from pmam_plugin.config.settings import MaskSettings
+from pmam_plugin.config.model import ContextSettings
+from pmam_plugin.config.settings import MaskSettings, PretrainSettings
+from pmam_plugin.models.context import TransformerXl
 
 
 class BlockMask(nn.Module):
@@ -43,3 +45,37 @@ class BlockMask(nn.Module):
             replacement = torch.where(swapped[..., None], frames.flatten(0, 1)[donors].view_as(frames), replacement)
         hidden = masked & (fate < 1 - self.settings.kept_share)
         return torch.where(hidden[..., None], replacement, frames)
+
+
+class MaskedContextNetwork(nn.Module):
+    """The mask, the context network and the predictor (section II of the paper). Its output is equation 3's c.
+
+    Args:
+        width: The width of the latent frames.
+        grid: The clips' frames.
+        target_width: The width of the prototypes' means.
+        settings: Its `mask` and `predictor_layers` are read. By default they are the paper's (section IV-A).
+        context: A module of `(frames, valid)`. By default three Transformer blocks with relative positions.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        grid: FrameGrid,
+        target_width: int,
+        settings: PretrainSettings | None = None,
+        context: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        settings = settings or PretrainSettings()
+        self.mask = BlockMask(width, grid, settings.mask)
+        self.context = TransformerXl(width, ContextSettings()) if context is None else context
+        hidden = [nn.Linear(width, width), nn.GELU()] if settings.predictor_layers == 2 else []
+        self.predictor = nn.Sequential(*hidden, nn.Linear(width, target_width))
+
+    def forward(self, frames: Tensor, masked: Tensor, valid: Tensor) -> Tensor:
+        """`frames[B,T,width]` to `[B,T,target_width]`. `masked[B,T]` is from `mask.draw`, and padding is not `valid`.
+
+        Every frame is predicted. Picking out the masked ones saves next to nothing, and means waiting for a GPU.
+        """
+        return self.predictor(self.context(self.mask(frames, masked, valid), valid))

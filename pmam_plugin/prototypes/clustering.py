@@ -129,7 +129,9 @@ PROTOTYPE_MODELS: Registry[Callable[[int, int, int], KMeans | GaussianMixture]] 
 
 
 class Prototypes(nn.Module):
-    """A prototype model by name, after an optional PCA.
+    """Prototypical distribution modelling (section III-A of the paper), by default with equation 1's Gaussian mixture.
+
+    `posterior` gives equation 2's pseudo labels, and `means` are the μ of equation 3. A PCA may come first.
 
     Args:
         settings: Which model, with how many prototypes K.

@@ -1,10 +1,12 @@
 """Pretraining: predict the prototypes of masked frames, or the frames themselves."""
 
+import itertools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
@@ -14,19 +16,58 @@ from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.hardware import full_precision
 from pmam_plugin.kernels.compiling import compilable
-from pmam_plugin.kernels.cuda_graph import is_known_code
 from pmam_plugin.models.backbones import Backbone
-from pmam_plugin.models.masking import BlockMask
+from pmam_plugin.models.masking import MaskedContextNetwork
 from pmam_plugin.models.pmam import PmamTrunk
 from pmam_plugin.models.pooling import linear_softmax
 from pmam_plugin.training.augment import Augmenter
-from pmam_plugin.training.losses import OBJECTIVES, cross_entropy, shares, similarity, squared_error, weighted_sum
+from pmam_plugin.training.losses import (
+    OBJECTIVES,
+    cross_entropy,
+    is_replayable,
+    shares,
+    similarity,
+    squared_error,
+    weighted_sum,
+)
 from pmam_plugin.training.optimiser import ParameterGroup
 from pmam_plugin.training.phase import Losses, Phase
 
 log = logging.getLogger(__name__)
 
 MOST_EPOCHS_A_PASS = 5  # through the largest pool; on DESED it takes fewer
+LARGEST_HELD_OUT_SHARE = 0.05
+
+
+class PretrainingPools(NamedTuple):
+    """Positions of clips."""
+
+    pools: list[tuple[Sequence[int], int]]  # each with its clips in a step, as `BatchPlan` takes them
+    held_out: list[int]
+
+
+def pretraining_pools(positions: Mapping[str, Sequence[int]], settings: PretrainSettings) -> PretrainingPools:
+    """Divide a batch between the splits, whose clips are at `positions`."""
+    shares = {split: share for split, share in settings.split_shares.items() if share and positions.get(split)}
+    pools: list[Sequence[int]]
+    if shares:
+        pools = [positions[split] for split in shares]
+        sizes = _whole_parts(settings.batch_size, list(shares.values()))
+    else:
+        pools = [sorted(itertools.chain.from_iterable(positions.values()))]
+        sizes = [settings.batch_size]
+
+    largest = max(pools, key=len)
+    count = min(settings.held_out_clips, int(LARGEST_HELD_OUT_SHARE * len(largest)))
+    held_out = set(np.random.default_rng(0).permutation(largest)[:count].tolist())  # the same in every round and run
+    kept = [[position for position in pool if position not in held_out] for pool in pools]
+    return PretrainingPools([(pool, size) for pool, size in zip(kept, sizes, strict=True) if size], sorted(held_out))
+
+
+def _whole_parts(total: int, shares: Sequence[float]) -> list[int]:
+    """Whole numbers that add up to `total`, in about those proportions."""
+    ends = np.round(np.cumsum(shares) / sum(shares) * total).astype(int)
+    return np.diff(ends, prepend=0).tolist()
 
 
 class MaskedStep(NamedTuple):
@@ -44,13 +85,22 @@ class MaskedStep(NamedTuple):
         return cls(batch, masked, frame_weights, frame_weights.new_full((), 1 / len(masked)))
 
 
+def lora_layers(backbone: Backbone, blocks: int) -> set[nn.Linear]:
+    """The linear layers of that many last blocks."""
+    last_blocks = nn.ModuleList(backbone.layer_groups()[::-1][:blocks])
+    return {module for module in last_blocks.modules() if isinstance(module, nn.Linear)}
+
+
 def add_lora(backbone: Backbone, settings: LoraSettings | None) -> Callable[[], object]:
-    """Freeze the backbone and adapt the linear layers of its last blocks. Returns what merges the adapters in."""
+    """Freeze the backbone and adapt its `lora_layers`. Returns what merges the adapters in.
+
+    If its last blocks have no linear layers, the whole backbone is left to learn.
+    """
     if settings is None:
         return lambda: None
-    backbone.requires_grad_(False).eval()
-    blocks = backbone.layer_groups()[::-1][: settings.blocks]
-    adapted = {module for block in blocks for module in block.modules() if isinstance(module, nn.Linear)}
+    adapted = lora_layers(backbone, settings.blocks)
+    if adapted or not settings.blocks:
+        backbone.requires_grad_(False).eval()
     if not adapted:
         return lambda: None
     import peft
@@ -87,10 +137,11 @@ class MaskedPhase(Phase[MaskedStep]):
         super().__init__(settings, clips, plan)
         self.trunk = trunk.requires_grad_(True).train()
         self.augment = Augmenter(settings.augment, trunk.grid, trunk.front_end.per_db)
-        width = trunk.settings.width
-        self.mask = BlockMask(width, trunk.grid, settings.mask)
-        hidden = [nn.Linear(width, width), nn.GELU()] if settings.predictor_layers == 2 else []
-        self.predictor = nn.Sequential(*hidden, nn.Linear(width, target_width))
+        network = MaskedContextNetwork(trunk.settings.width, trunk.grid, target_width, settings, trunk.context)
+        # Only the parts that the trunk lacks are children, under the names that checkpoints have for them.
+        self.mask = network.mask
+        self.predictor = network.predictor
+        self.predict = network.forward
         self.held_out = held_out
         if settings.steps_per_epoch is None:  # a handful of labelled clips must not cut the epochs short
             longest_pass = max(len(pool) // (size * plan.world) for pool, size in plan.pools)
@@ -112,11 +163,6 @@ class MaskedPhase(Phase[MaskedStep]):
             batch = self.augment.shift_and_mix(batch)
         batch = self.augment.warp_and_filter(batch)
         return MaskedStep.of(batch, self.mask.draw(batch.valid))
-
-    def predict(self, frames: Tensor, step: MaskedStep) -> Tensor:
-        """For every frame. Picking out the masked ones saves next to nothing, and means waiting for a GPU."""
-        valid = step.batch.valid
-        return self.predictor(self.trunk.context(self.mask(frames, step.masked, valid), valid))
 
     def on_train_batch_end(self, *_: Any) -> None:
         # Not at the epoch's end, where Lightning calls the callback that writes the checkpoint first.
@@ -152,8 +198,8 @@ class MaskedPhase(Phase[MaskedStep]):
             self.load_state_dict(self.state_dict() | self.best["weights"])
 
     def _keep_if_best(self, loss: float) -> None:
-        if self.logger:
-            self.logger.log_metrics({"validation/masked": loss}, self.global_step)
+        for logger in self.loggers:
+            logger.log_metrics({"validation/masked": loss}, self.global_step)
         if self.best is None or loss <= self.best["loss"]:
             frozen = {name for name, parameter in self.named_parameters() if not parameter.requires_grad}
             changing = {name: value for name, value in self.state_dict().items() if name not in frozen}
@@ -162,7 +208,10 @@ class MaskedPhase(Phase[MaskedStep]):
 
 
 class MaskedPrediction(MaskedPhase):
-    """PMAM's round. It leaves a plain trunk, with LoRA merged.
+    """The prototype trainer: one M-step of section III-C of the paper, with the loss of III-B (equations 3 to 5).
+
+    Equation 5's sum is taken as a mean. `training.loop.fit` runs it, which leaves a plain trunk with LoRA merged.
+    `pmam_plugin.pretrain` finds the prototypes too, and takes a dataset of waveforms.
 
     Args:
         trunk: What is pretrained, in place.
@@ -194,7 +243,7 @@ class MaskedPrediction(MaskedPhase):
         batch = step.batch
         assert batch.pseudo is not None
         encoding = self.trunk(batch, adapted_blocks=self.settings.lora.blocks if self.settings.lora else 0)
-        predictions = self.predict(encoding.frames, step)
+        predictions = self.predict(encoding.frames, step.masked, batch.valid)
         with full_precision(predictions):
             masked = weighted_sum(self._frame_losses(predictions, batch.pseudo), step.frame_weights)
             if self.tagger is None:
@@ -204,8 +253,7 @@ class MaskedPrediction(MaskedPhase):
         return {"loss": masked + self.settings.tagging_weight * tagging, "masked": masked, "tagging": tagging}
 
     def can_be_replayed(self) -> bool:
-        asked = getattr(self.objective, "allows_cuda_graph", False)
-        return super().can_be_replayed() and (asked or is_known_code(self.objective))
+        return super().can_be_replayed() and is_replayable(self.objective)
 
     def on_fit_end(self) -> None:
         super().on_fit_end()
@@ -239,7 +287,7 @@ class MaskedReconstruction(MaskedPhase):
     def losses(self, step: MaskedStep) -> Losses:
         encoder = self.trunk.encoder
         features = self.trunk.backbone_features(step.batch)
-        predictions = self.predict(encoder(step.batch.mel, features), step)
+        predictions = self.predict(encoder(step.batch.mel, features), step.masked, step.batch.valid)
         errors = squared_error(predictions.float(), encoder.averaged_frames(features).float())
         masked = weighted_sum(errors.mean(2), step.frame_weights)
         return {"loss": masked, "masked": masked}

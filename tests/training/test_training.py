@@ -15,7 +15,7 @@ from pmam_plugin.models.storage import read_weights
 from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.keep_best import KeepBest
 from pmam_plugin.training.loop import fit
-from pmam_plugin.training.losses import info_nce, prototype_bce, similarity, weak_loss
+from pmam_plugin.training.losses import FINETUNE_LOSSES, info_nce, prototype_bce, similarity, weak_loss
 from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher, loss_weights
 from pmam_plugin.training.schedules import consistency_weight, learning_rate_factor
@@ -127,7 +127,7 @@ def test_what_was_not_judged_counts_in_no_supervised_loss(augment):
     assert torch.equal(step.weights.weak > 0, batch.has_weak[:, None] & ~unsure)
 
 
-def test_a_tag_on_a_long_recording_may_be_owed_to_another_clip():
+def test_a_tag_does_not_require_the_sound_in_every_clip_of_its_recording():
     batch = random_batch(tiny_model().trunk.grid, 1, 2)._replace(weak=torch.tensor([[1.0, 0]]))
     losses = weak_loss(torch.full((1, 2), 0.2), batch._replace(tagged_elsewhere=torch.full((1, 2), 0.5)))
     assert losses[0].tolist() == pytest.approx([-math.log(0.6), -math.log(0.8)], abs=1e-5)
@@ -141,7 +141,7 @@ def test_model_labelled_clips_count_in_the_frame_loss_and_keep_their_weak_loss()
     assert weights.weak.any(1).tolist() == [False, True, False] * 2
 
 
-def test_without_a_consistency_loss_the_teacher_hears_nothing():
+def test_without_a_consistency_loss_the_teacher_is_not_run():
     model = tiny_model()
     phase = phase_of("full", model, "finetune.full.consistency=0")
     phase.teacher.register_forward_pre_hook(lambda *_: pytest.fail("the teacher was run"))
@@ -167,6 +167,32 @@ def test_the_mean_teacher_loss_is_the_stated_sum():
         + 2 * mse(student.tags, teacher.tags)
     )
     torch.testing.assert_close(whole_loss(phase, batch)["loss"], supervised + 3 * consistency)
+
+
+def test_fine_tuning_takes_its_loss_by_name_and_replays_another_packages_only_if_it_asks(monkeypatch):
+    def absolute(probabilities, targets):
+        return (probabilities - targets).abs()
+
+    monkeypatch.setitem(FINETUNE_LOSSES, "absolute", absolute)
+    model = tiny_model("model.cnn=null")
+    batch = random_batch(model.trunk.grid)
+    phase = phase_of("full", model, f"finetune.augment={STILL}", "finetune.loss=absolute")
+    output, losses = model(model.trunk.prepare(batch)), whole_loss(phase, batch)
+    torch.testing.assert_close(losses["strong"], absolute(output.frames, batch.strong)[batch.has_strong].mean())
+    torch.testing.assert_close(losses["weak"], absolute(output.clip, batch.weak)[batch.has_weak].mean())
+    torch.testing.assert_close(losses["tagging"], absolute(output.tags, batch.weak)[batch.has_weak].mean())
+    assert phase_of("full", model).can_be_replayed()
+    assert not phase.can_be_replayed()
+    absolute.allows_cuda_graph = True
+    assert phase.can_be_replayed()
+
+
+@pytest.mark.parametrize("blocks", [0, 4])
+def test_a_backbone_with_nothing_for_lora_to_adapt_learns_unless_it_is_frozen(blocks):
+    model = tiny_model("model.backbone.options={layers: 0}")
+    before = copy.deepcopy(model.state_dict())
+    train(phase_of("pretrain", model, f"pretrain.lora.blocks={blocks}"))
+    assert ("trunk.encoder.backbone.stem.weight" in changed(model, before)) == (blocks > 0)
 
 
 def test_pretraining_changes_the_backbone_by_low_rank_updates_of_its_last_blocks():
