@@ -14,35 +14,10 @@ from pmam_plugin.labels.events import Event
 from pmam_plugin.prediction.scorer import NO_AUDIO
 from pmam_plugin.prediction.windows import Engine
 
-BLOCK_SECONDS = 600.0  # seconds that are post-processed at a time
-CONTEXT_SECONDS = 60.0  # seconds that are seen on either side of them, at least
+BLOCK_SECONDS = 600.0  # post-processed at a time
+CONTEXT_SECONDS = 60.0  # seen on either side of them, at least
 FEW_CHANNELS = 8  # a chunk with no more columns than this is taken to have time first, however short it is
 RESAMPLER_DELAY = 4000  # samples at the lower of its two rates, at most
-
-
-class _Member:
-    """One network's part in a `ScoreStream`."""
-
-    def __init__(self, engine: Engine, sample_rate: int, origin: object, channel: int | None) -> None:
-        self.engine = engine
-        self.recording = engine.start()
-        self._convert = Converter(sample_rate, engine.grid.sample_rate, origin, channel)
-        self._held = self.recording.take()  # final scores that the other members have not caught up with
-
-    def feed(self, chunk: np.ndarray, *, last: bool) -> None:
-        self.engine.feed(self.recording, self._convert(chunk, last=last), last=last)
-
-    def gather(self, duration: float) -> Scores:
-        """All that is final and not released. Resampling rounds the end, so `duration` sets it."""
-        self._held = Scores.joined([self._held, self.recording.take()])
-        if self.recording.finished:
-            self._held.boundaries[-1] = duration
-        return self._held
-
-    def release(self, stop: float) -> Scores:
-        released = self._held.between(0, stop)
-        self._held = self._held.between(stop, np.inf)
-        return released
 
 
 class ScoreStream:
@@ -55,7 +30,10 @@ class ScoreStream:
     def __init__(
         self, engines: Sequence[Engine], sample_rate: int, origin: object = "The audio", channel: int | None = None
     ) -> None:
-        self._members = [_Member(engine, sample_rate, origin, channel) for engine in engines]
+        self._engines = engines
+        self._converters = [Converter(sample_rate, engine.grid.sample_rate, origin, channel) for engine in engines]
+        self._recordings = [engine.start() for engine in engines]
+        self._held = [recording.take() for recording in self._recordings]  # until all networks have come as far
         self._sample_rate = sample_rate
         self._origin = origin
         self._samples = 0
@@ -65,12 +43,12 @@ class ScoreStream:
     @property
     def finished(self) -> bool:
         """Whether the audio has ended and all of it is scored."""
-        return all(member.recording.finished for member in self._members)
+        return all(recording.finished for recording in self._recordings)
 
     @property
     def delay(self) -> float:
         """Seconds of audio after a frame by which its score is final."""
-        grids = [member.engine.grid for member in self._members]
+        grids = [engine.grid for engine in self._engines]
         window = max(grid.samples / grid.sample_rate for grid in grids)
         return window + RESAMPLER_DELAY / min(self._sample_rate, *(grid.sample_rate for grid in grids))
 
@@ -83,23 +61,28 @@ class ScoreStream:
             if chunk.shape[1] > max(len(chunk), FEW_CHANNELS, self._channels):
                 raise InputError(f"{self._origin} has the shape {chunk.shape}. Put time first and the channels last.")
             self._channels = chunk.shape[1]
-        for member in self._members:
-            member.feed(chunk, last=last)
+        for engine, recording, convert in zip(self._engines, self._recordings, self._converters, strict=True):
+            engine.feed(recording, convert(chunk, last=last), last=last)
         self._samples += len(chunk)
         self._ended = last
-        if last and not all(member.recording.samples for member in self._members):
+        if last and not all(recording.samples for recording in self._recordings):
             raise InputError(f"{self._origin}: is empty.")
 
     def flush(self) -> None:
         """Score every window that waits."""
-        for member in self._members:
-            member.engine.flush()
+        for engine in self._engines:
+            engine.flush()
 
     def take(self) -> Scores:
-        """The members' mean score, for the frames that have become final since the last call."""
-        held = [member.gather(self._samples / self._sample_rate) for member in self._members]
+        """The networks' mean score, for the frames that have become final since the last call."""
+        held = []
+        for earlier, recording in zip(self._held, self._recordings, strict=True):
+            held.append(Scores.joined([earlier, recording.take()]))
+            if recording.finished:  # resampling rounds the end
+                held[-1].boundaries[-1] = self._samples / self._sample_rate
         stop = held[0].boundary_before(min(scores.end for scores in held))
-        ready = [member.release(stop) for member in self._members]
+        ready = [scores.between(0, stop) for scores in held]
+        self._held = [scores.between(stop, np.inf) for scores in held]
         return average(ready) if len(ready[0].values) else ready[0]
 
     def push(self, chunk: np.ndarray, *, last: bool = False) -> Scores:

@@ -10,89 +10,35 @@ from pmam_plugin.evaluation.scores import Scores
 
 
 class Window(NamedTuple):
-    """A stretch of a recording, as the network hears it."""
+    """A stretch of a recording, as long as the network's input."""
 
     start: int  # in frames
     audio: np.ndarray  # at most one clip long
     embeddings: np.ndarray | None = None  # stored ones, of the recording's first clip
 
 
-class Windower:
-    """Takes audio in chunks of any size, and keeps no more of it than the next window needs."""
-
-    def __init__(self, grid: FrameGrid, overlap: int, embeddings: np.ndarray | None = None) -> None:
-        self.grid = grid
-        self.step = grid.frames - overlap
-        self.embeddings = embeddings
-        self.samples = 0
-        self._buffer = np.zeros(0, np.float32)
-        self._buffer_start = 0  # this and the next two are frames
-        self._next_start = 0
-        self._covered = 0
-
-    def push(self, chunk: np.ndarray) -> list[Window]:
-        """The windows that this chunk completes."""
-        self._buffer = np.concatenate([self._buffer, chunk])
-        self.samples += len(chunk)
-        windows = []
-        while self._next_start * self.grid.hop + self.grid.samples <= self.samples:
-            windows.append(self._cut(self._next_start))
-            self._next_start += self.step
-        return windows
-
-    def finish(self) -> list[Window]:
-        """The last window is flush with the end, so that it holds audio instead of padding."""
-        frames = self.grid.frames_covering(self.samples)
-        return [self._cut(max(frames - self.grid.frames, 0))] if frames > self._covered else []
-
-    def _cut(self, start: int) -> Window:
-        self._buffer = self._buffer[(start - self._buffer_start) * self.grid.hop :]
-        self._buffer_start = start
-        self._covered = start + self.grid.frames
-        return Window(start, self._buffer[: self.grid.samples], self.embeddings)
-
-
-class Stitcher:
-    """Fades each window's scores in over the last `overlap` frames of the window before."""
-
-    def __init__(self, overlap: int, classes: int) -> None:
-        self.overlap = overlap
-        self._done = 0
-        self._held = np.zeros((0, classes), np.float32)
-
-    def add(self, start: int, scores: np.ndarray) -> np.ndarray:
-        """Returns the frames that no later window will change."""
-        scores = scores[self._done - start :].copy()
-        held = len(self._held)
-        fade = (np.arange(held, dtype=np.float32)[:, None] + 0.5) / max(held, 1)
-        scores[:held] = self._held * (1 - fade) + scores[:held] * fade
-        final = max(len(scores) - self.overlap, 0)
-        self._held = scores[final:]
-        self._done += final
-        return scores[:final]
-
-    def finish(self) -> np.ndarray:
-        """The frames that were held back for a window that will not come."""
-        return self._held
-
-
 class WindowedRecording:
-    """One recording on its way through an `Engine`."""
+    """One recording in an `Engine`: its audio is cut into windows, and their scores are cross-faded.
+
+    It keeps no more audio than the next window needs. Positions are in frames.
+    """
 
     def __init__(self, grid: FrameGrid, classes: tuple[str, ...], overlap: int, embeddings: np.ndarray | None) -> None:
+        self.samples = 0
         self._grid = grid
         self._classes = classes
-        self._windower = Windower(grid, overlap, embeddings)
-        self._stitcher = Stitcher(overlap, len(classes))
-        self._final: list[np.ndarray] = []
-        self._frames_taken = 0
-        self._windows_waiting = 0
+        self._overlap = overlap
+        self._embeddings = embeddings
         self._ended = False
-
-    @property
-    def samples(self) -> int:
-        """How much audio has come in."""
-        return self._windower.samples
+        self._audio = np.zeros(0, np.float32)
+        self._audio_start = 0
+        self._next_start = 0
+        self._covered = 0
+        self._windows_waiting = 0
+        self._final: list[np.ndarray] = []  # scores that no later window will change
+        self._final_end = 0
+        self._taken = 0
+        self._tail = np.zeros((0, len(classes)), np.float32)  # the scores that the next window overlaps
 
     @property
     def finished(self) -> bool:
@@ -101,36 +47,49 @@ class WindowedRecording:
 
     def cut(self, chunk: np.ndarray, *, last: bool) -> list[Window]:
         """The windows that this chunk completes. Each must come back through `stitch`, in order."""
-        windows = self._windower.push(chunk)
-        if last:
-            windows += self._windower.finish()
+        grid = self._grid
+        self._audio = np.concatenate([self._audio, chunk])
+        self.samples += len(chunk)
         self._ended = last
+        windows = []
+        while self._next_start * grid.hop + grid.samples <= self.samples:
+            windows.append(self._window_at(self._next_start))
+            self._next_start += grid.frames - self._overlap
+        frames = grid.frames_covering(self.samples)
+        if last and frames > self._covered:
+            # The last window is flush with the end, so that it holds audio instead of padding.
+            windows.append(self._window_at(max(frames - grid.frames, 0)))
         self._windows_waiting += len(windows)
-        self._release_end()
         return windows
 
+    def _window_at(self, start: int) -> Window:
+        self._audio = self._audio[(start - self._audio_start) * self._grid.hop :]
+        self._audio_start = start
+        self._covered = start + self._grid.frames
+        return Window(start, self._audio[: self._grid.samples], self._embeddings)
+
     def stitch(self, window: Window, scores: np.ndarray) -> None:
-        """Join a window's scores `[frames,C]` to those before."""
-        self._final.append(self._stitcher.add(window.start, scores))
+        """Fade a window's scores `[frames,C]` in over the end of the window before."""
+        scores = scores[self._final_end - window.start :].copy()
+        shared = len(self._tail)
+        fade = (np.arange(shared, dtype=np.float32)[:, None] + 0.5) / max(shared, 1)
+        scores[:shared] = self._tail * (1 - fade) + scores[:shared] * fade
+        final = max(len(scores) - self._overlap, 0)
+        self._final.append(scores[:final])
+        self._final_end += final
+        self._tail = scores[final:]
         self._windows_waiting -= 1
-        self._release_end()
 
     def take(self) -> Scores:
         """The scores that have become final since the last call."""
-        values = np.concatenate([np.zeros((0, len(self._classes)), np.float32), *self._final])
-        edges = (self._frames_taken + np.arange(len(values) + 1)) * self._grid.hop
-        self._final = []
-        self._frames_taken += len(values)
-        return Scores(np.minimum(edges, self.samples) / self._grid.sample_rate, values, self._classes)
-
-    def _release_end(self) -> None:
         if self.finished:
-            self._final.append(self._stitcher.finish())
-
-
-class _Queued(NamedTuple):
-    recording: WindowedRecording
-    window: Window
+            self._final.append(self._tail)
+            self._tail = self._tail[:0]
+        values = np.concatenate([self._tail[:0], *self._final])
+        edges = (self._taken + np.arange(len(values) + 1)) * self._grid.hop
+        self._final = []
+        self._taken += len(values)
+        return Scores(np.minimum(edges, self.samples) / self._grid.sample_rate, values, self._classes)
 
 
 class Engine:
@@ -160,8 +119,8 @@ class Engine:
         self._classes = classes
         self._overlap = overlap
         self._batch_size = batch_size
-        self._queue: list[_Queued] = []
-        self._running: list[_Queued] = []
+        self._queue: list[tuple[WindowedRecording, Window]] = []
+        self._running: list[tuple[WindowedRecording, Window]] = []
         self._results: Iterator[np.ndarray] = iter(())
 
     def start(self, embeddings: np.ndarray | None = None) -> WindowedRecording:
@@ -170,7 +129,7 @@ class Engine:
 
     def feed(self, recording: WindowedRecording, chunk: np.ndarray, *, last: bool = False) -> None:
         """Take mono audio `[N]` at the grid's sample rate, and score as many whole batches as there are."""
-        self._queue += [_Queued(recording, window) for window in recording.cut(chunk, last=last)]
+        self._queue += [(recording, window) for window in recording.cut(chunk, last=last)]
         while len(self._queue) >= self._batch_size:
             self._launch_batch()
 
@@ -184,9 +143,9 @@ class Engine:
         self._collect_batch()
         self._running = self._queue[: self._batch_size]
         del self._queue[: self._batch_size]
-        self._results = self._score_windows([queued.window for queued in self._running])
+        self._results = self._score_windows([window for _, window in self._running])
 
     def _collect_batch(self) -> None:
-        for queued, scores in zip(self._running, self._results, strict=True):
-            queued.recording.stitch(queued.window, scores)
+        for (recording, window), scores in zip(self._running, self._results, strict=True):
+            recording.stitch(window, scores)
         self._running = []

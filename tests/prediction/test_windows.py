@@ -3,7 +3,7 @@ import pytest
 from conftest import noise
 
 from pmam_plugin.audio.frames import FrameGrid
-from pmam_plugin.prediction.windows import Engine, Stitcher
+from pmam_plugin.prediction.windows import Engine
 
 
 def first_sample_of_each_frame(windows):
@@ -27,9 +27,14 @@ def test_windows_cover_every_frame_once_in_its_place(frames, overlap, batch_size
 
 
 def test_windows_that_disagree_are_joined_without_a_seam():
-    stitcher = Stitcher(50, 1)
-    parts = [stitcher.add(start, np.full((100, 1), level, np.float32)) for start, level in ((0, 0), (50, 1), (63, 0))]
-    assert np.abs(np.diff(np.concatenate([*parts, stitcher.finish()])[:, 0])).max() < 0.021
+    def alternating(windows):
+        return (np.full((100, 1), window.start == 50, np.float32) for window in windows)
+
+    engine = Engine(alternating, FrameGrid(100, 1, 100), ("a",), 50, 8)
+    recording = engine.start()
+    engine.feed(recording, np.zeros(163, np.float32), last=True)
+    engine.flush()
+    assert 0.019 < np.abs(np.diff(recording.take().values[:, 0])).max() < 0.021
 
 
 def test_recordings_that_share_batches_get_their_own_scores(detector):
