@@ -23,11 +23,14 @@ class WindowedRecording:
     It keeps no more audio than the next window needs. Positions are in frames.
     """
 
-    def __init__(self, grid: FrameGrid, classes: tuple[str, ...], overlap: int, embeddings: np.ndarray | None) -> None:
+    def __init__(
+        self, grid: FrameGrid, classes: tuple[str, ...], overlap: int, pad_last: bool, embeddings: np.ndarray | None
+    ) -> None:
         self.samples = 0
         self._grid = grid
         self._classes = classes
         self._overlap = overlap
+        self._pad_last = pad_last
         self._embeddings = embeddings
         self._ended = False
         self._audio = np.zeros(0, np.float32)
@@ -57,8 +60,8 @@ class WindowedRecording:
             self._next_start += grid.frames - self._overlap
         frames = grid.frames_covering(self.samples)
         if last and frames > self._covered:
-            # The last window is flush with the end, so that it holds audio instead of padding.
-            windows.append(self._window_at(max(frames - grid.frames, 0)))
+            flush_with_end = max(frames - grid.frames, 0)  # so that it holds audio instead of padding
+            windows.append(self._window_at(self._next_start if self._pad_last else flush_with_end))
         self._windows_waiting += len(windows)
         return windows
 
@@ -104,6 +107,7 @@ class Engine:
         classes: the names of the C columns.
         overlap: the frames that neighbouring windows share, at most half of a window's.
         batch_size: windows at a time.
+        pad_last: whether the last window keeps in step and is padded, instead of ending with the recording.
     """
 
     def __init__(
@@ -113,19 +117,21 @@ class Engine:
         classes: tuple[str, ...],
         overlap: int,
         batch_size: int,
+        pad_last: bool = False,
     ) -> None:
         self.grid = grid
         self._score_windows = score_windows
         self._classes = classes
         self._overlap = overlap
         self._batch_size = batch_size
+        self._pad_last = pad_last
         self._queue: list[tuple[WindowedRecording, Window]] = []
         self._running: list[tuple[WindowedRecording, Window]] = []
         self._results: Iterator[np.ndarray] = iter(())
 
     def start(self, embeddings: np.ndarray | None = None) -> WindowedRecording:
         """Begin a recording, with its stored embeddings `[S,D]` if the network reads them."""
-        return WindowedRecording(self.grid, self._classes, self._overlap, embeddings)
+        return WindowedRecording(self.grid, self._classes, self._overlap, self._pad_last, embeddings)
 
     def feed(self, recording: WindowedRecording, chunk: np.ndarray, *, last: bool = False) -> None:
         """Take mono audio `[N]` at the grid's sample rate, and score as many whole batches as there are."""

@@ -12,8 +12,9 @@ def first_sample_of_each_frame(windows):
 
 @pytest.mark.parametrize(("frames", "overlap"), [(1, 0), (8, 4), (9, 4), (8, 0), (9, 1)])
 @pytest.mark.parametrize("batch_size", [1, 3])
-def test_windows_cover_every_frame_once_in_its_place(frames, overlap, batch_size):
-    engine = Engine(first_sample_of_each_frame, FrameGrid(100, 4, frames), ("a",), overlap, batch_size)
+@pytest.mark.parametrize("pad_last", [False, True])
+def test_windows_cover_every_frame_once_in_its_place(frames, overlap, batch_size, pad_last):
+    engine = Engine(first_sample_of_each_frame, FrameGrid(100, 4, frames), ("a",), overlap, batch_size, pad_last)
     under_way = {samples: engine.start() for samples in (1, 31, 32, 33, 36, 48, 49, 500)}
     for samples, recording in under_way.items():
         for number, chunk in enumerate(np.array_split(np.arange(samples, dtype=np.float32), 7)):
