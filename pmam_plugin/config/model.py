@@ -120,7 +120,7 @@ class PmamSettings(Settings):
     padding: Literal["masked", "silence"] = "masked"
     """Whether attention and the losses leave a short clip's padding out, or take it as silence."""
     local_windows: LocalWindowSettings | None = None
-    """Short windows that the backbone hears besides the whole clip. Null turns them off."""
+    """Short windows that the backbone runs on besides the whole clip. Null turns them off."""
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -6,7 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_ALONG_TIME = ("strong", "pseudo", "embeddings", "judged", "mel")
+_ALONG_TIME = ("valid", "strong", "pseudo", "embeddings", "judged", "mel")
+# What a sum of two clips has if either clip has it, and what it has only if both do.
+_OF_EITHER = ("valid", "strong", "weak", "pseudo", "self_labelled", "tagged_elsewhere")
+_OF_BOTH = ("class_mask", "has_strong", "has_weak", "judged")
 
 
 class Batch(NamedTuple):
@@ -47,11 +50,23 @@ class Batch(NamedTuple):
         return self.class_mask & ((self.weak > 0) | (self.judged.amin(1) > 0))
 
     def map_sequences(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        """Apply one change to everything but the audio and `valid` that runs along time."""
+        """Apply one change to everything but the audio that runs along time."""
         fields = {name: getattr(self, name) for name in _ALONG_TIME}
         return self._replace(**{name: change(field) for name, field in fields.items() if field is not None})
 
-    def rows(self, rows: slice) -> "Batch":
+    def with_labels_of(self, other: "Batch") -> "Batch":
+        """With the labels of the sum of each clip and that row of `other`. The audio and the features stay."""
+        fields = {
+            name: combine(getattr(self, name), getattr(other, name))
+            for combine, names in ((torch.maximum, _OF_EITHER), (torch.minimum, _OF_BOTH))
+            for name in names
+            if getattr(self, name) is not None
+        }
+        if "judged" in fields:  # a class is known to be there if one part has it, and absent only if both lack it
+            fields["judged"] = fields["judged"].maximum(fields["strong"] > 0)
+        return self._replace(**fields)
+
+    def rows(self, rows: slice | list[int]) -> "Batch":
         """Some of the clips."""
         return Batch._make(None if field is None else field[rows] for field in self)
 

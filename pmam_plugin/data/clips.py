@@ -19,7 +19,6 @@ from pmam_plugin.corpus.corpus import Corpus, Recording
 from pmam_plugin.corpus.splits import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ClipArrays, fill_in
-from pmam_plugin.data.frame_labels import FrameLabels
 from pmam_plugin.data.multiple_instance import chance_of_a_tag_from_elsewhere, tag_shares
 
 SPARE_TAIL = 0.1  # share of a clip's length that may be left off the end of a training recording
@@ -32,6 +31,43 @@ class Clip(NamedTuple):
     split: str
     recording: Recording
     start: int  # in frames
+
+
+class FrameLabels:
+    """A recording's strong labels as frame targets. `columns` gives each class's place on the last axis."""
+
+    def __init__(
+        self, recording: Recording, grid: FrameGrid, columns: Mapping[str, int], round_offsets_up: bool
+    ) -> None:
+        self.events = recording.events or ()
+        self.columns = columns
+        self.event_spans = np.array([grid.span(event.onset, event.offset) for event in self.events], int).reshape(-1, 2)
+        if round_offsets_up:
+            ends = [grid.frames_covering(round(event.offset * grid.sample_rate)) for event in self.events]
+            self.event_spans[:, 1] = np.maximum(self.event_spans[:, 1], ends)
+        self.unjudged_spans = np.array([grid.span(*stretch) for stretch in recording.unjudged], int).reshape(-1, 2)
+
+    def targets(self, start: int, frames: int) -> np.ndarray:
+        """`[frames,C]`: the confidence of each class, from frame `start` on."""
+        targets = np.zeros((frames, len(self.columns)), np.float32)
+        for number, inside in _within(self.event_spans, start, frames).items():
+            event = self.events[number]
+            active = targets[inside, self.columns[event.label]]
+            np.maximum(active, event.confidence, out=active)
+        return targets
+
+    def judged(self, start: int, frames: int) -> np.ndarray:
+        """`[frames,C]`: 1 where the targets are known. In an unjudged stretch, that is only during a class's events."""
+        judged = np.ones((frames, 1), np.float32)
+        for inside in _within(self.unjudged_spans, start, frames).values():
+            judged[inside] = 0
+        return np.maximum(judged, self.targets(start, frames) > 0)
+
+
+def _within(spans: np.ndarray, start: int, frames: int) -> dict[int, slice]:
+    """By its number, the part of each span that lies in those frames, counted from `start`."""
+    clipped = (spans - start).clip(0, frames)
+    return {number: slice(*clipped[number]) for number in np.flatnonzero(clipped[:, 0] < clipped[:, 1]).tolist()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +218,7 @@ class Clips(Dataset[Batch]):
         return range(0, max(self.frames_of(recording) - int(SPARE_TAIL * frames), 1), frames)
 
     def _labels_of(self, clip: Clip) -> FrameLabels:
-        return self._labels[clip.split][clip.recording.id]
+        return self._labels[clip.split, clip.recording.id]
 
     @cached_property
     def _recordings(self) -> dict[str, Sequence[Recording]]:
@@ -197,13 +233,11 @@ class Clips(Dataset[Batch]):
         return {split: self.corpus.annotated(split) for split in self._recordings}
 
     @cached_property
-    def _labels(self) -> dict[str, dict[str, FrameLabels]]:
+    def _labels(self) -> dict[tuple[str, str], FrameLabels]:
         return {
-            split: {
-                recording.id: FrameLabels(recording, self.grid, self._columns, self.round_offsets_up)
-                for recording in recordings
-            }
+            (split, recording.id): FrameLabels(recording, self.grid, self._columns, self.round_offsets_up)
             for split, recordings in self._recordings.items()
+            for recording in recordings
         }
 
     @cached_property

@@ -14,6 +14,7 @@ from torch.utils.data import Dataset
 from pmam_plugin.config.run_settings import MixtureSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clips import Clips
+from pmam_plugin.data.mixtures import EQUALISER_POINTS, equaliser_curve
 
 Item = TypeVar("Item")
 
@@ -22,7 +23,6 @@ AROUND_EVENTS = 0.85  # share of the crops; the others come from anywhere
 MIXED = 0.7  # share of the crops that get a second part
 PARTNERS_AROUND_EVENTS = 0.5
 LEVEL_DB = 8.0  # the second part is up to this much louder or quieter than the first
-EQUALISER_POINTS = 6
 WHOLE_RECORDING = 1.3  # one that is no longer than this many crops is looped from a random point instead of cropped
 INDEXED_AT_A_TIME = 64  # clips
 SILENCE = 1e-24  # the power that stands for none
@@ -118,7 +118,8 @@ class Crops(Dataset[Batch]):
             sound = mix(sound, partner, rng.triangular(-LEVEL_DB, 0, LEVEL_DB))
         # One curve for both parts, as two would often bury a faint event under its partner's noise.
         gains_db = rng.uniform(-1, 1, EQUALISER_POINTS) * self.settings.equaliser_db
-        return sound.row._replace(mel=self.scale.mel_of(equalise(sound.power, gains_db)))
+        curve_db = equaliser_curve(gains_db, np.linspace(0, 1, len(self.scale.centres)))
+        return sound.row._replace(mel=self.scale.mel_of(sound.power * torch.from_numpy(10 ** (curve_db / 10)).float()))
 
     def _part(self, rng: np.random.Generator, pool: str, around_events: float) -> Crop:
         """A crop of one recording, at another tempo and pitch."""
@@ -137,10 +138,10 @@ class Crops(Dataset[Batch]):
         if recorded > WHOLE_RECORDING * wanted:
             start = min(max(start, 0), recorded - wanted)
             source = self.clips.stretch(centre.position, start - clip.start, wanted)
-            sound = replay(Crop(source, self.scale.power_of(source.audio)), 0, tempo, frames)
+            start = 0
         else:
             source = self.clips.stretch(centre.position, -clip.start, max(recorded, frames))
-            sound = replay(Crop(source, self.scale.power_of(source.audio)), start, tempo, frames)
+        sound = replay(Crop(source, self.scale.power_of(source.audio)), start, tempo, frames)
         if recorded < frames:  # it will be padded in prediction too
             sound = cut_off(sound, math.ceil(recorded / tempo))
         return Crop(_with_own_weak_labels(sound.row), shift_pitch(sound.power, self.scale.centres, pitch))
@@ -171,7 +172,7 @@ def replay(sound: Crop, start: int, tempo: float, frames: int) -> Crop:
         elapsed = ((np.arange(frames * steps_a_frame) + 0.5) * tempo).astype(int)
         return sequence[:, (start * steps_a_frame + elapsed) % (length * steps_a_frame)]
 
-    replayed = row.map_sequences(played)._replace(audio=row.audio[:, :0], valid=played(row.valid))
+    replayed = row.map_sequences(played)._replace(audio=row.audio[:, :0])
     return Crop(replayed, played(sound.power))
 
 
@@ -193,41 +194,14 @@ def shift_pitch(power: Tensor, centres: np.ndarray, factor: float) -> Tensor:
     return power @ torch.from_numpy(weights).to(power.dtype)
 
 
-def equalise(power: Tensor, gains_db: np.ndarray) -> Tensor:
-    """Apply a curve through `gains_db`, which are spread evenly over the bands of `power[...,bands]`."""
-    curve_db = np.interp(np.linspace(0, 1, power.shape[-1]), np.linspace(0, 1, len(gains_db)), gains_db)
-    return power * torch.from_numpy(10 ** (curve_db / 10)).to(power.dtype)
-
-
 def mix(first: Crop, second: Crop, level_db: float) -> Crop:
     """Their sum, with `second`'s background `level_db` above `first`'s, and with the union of their labels."""
     gain = first.background / second.background * 10 ** (level_db / 10)
-    ours, theirs = first.row, second.row
-    strong = ours.strong.maximum(theirs.strong)
-    judged = _combined(torch.minimum, ours.judged, theirs.judged)
-    row = ours._replace(
-        valid=ours.valid | theirs.valid,
-        strong=strong,
-        weak=ours.weak.maximum(theirs.weak),
-        class_mask=ours.class_mask & theirs.class_mask,
-        has_strong=ours.has_strong & theirs.has_strong,
-        has_weak=ours.has_weak & theirs.has_weak,
-        pseudo=_combined(torch.maximum, ours.pseudo, theirs.pseudo),
-        judged=None if judged is None else judged.maximum(strong > 0),
-        self_labelled=_combined(torch.logical_or, ours.self_labelled, theirs.self_labelled),
-        tagged_elsewhere=_combined(torch.maximum, ours.tagged_elsewhere, theirs.tagged_elsewhere),
-    )
-    return Crop(row, first.power + gain * second.power)
+    return Crop(first.row.with_labels_of(second.row), first.power + gain * second.power)
 
 
 def _one_of(rng: np.random.Generator, items: Sequence[Item]) -> Item:
     return items[int(rng.integers(len(items)))]
-
-
-def _combined(
-    combine: Callable[[Tensor, Tensor], Tensor], first: Tensor | None, second: Tensor | None
-) -> Tensor | None:
-    return None if first is None or second is None else combine(first, second)
 
 
 def _with_own_weak_labels(row: Batch) -> Batch:

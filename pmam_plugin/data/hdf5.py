@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -29,25 +28,19 @@ def require_single_clips(recordings: Iterable[Recording], clip_seconds: float, f
         raise InputError(f"{file}: covers {clip_seconds:g} s a clip, but {some_of(long)} last longer.")
 
 
-class _StoredRow(NamedTuple):
-    file: Path
-    row: int
-
-    def read(self) -> np.ndarray:
-        """`[S,D]`. The file is opened each time, as HDF5 handles do not survive a data worker's fork."""
-        with h5py.File(self.file) as file:
-            return file["frame_embeddings"][self.row].T.astype(np.float32, copy=False)
-
-
 @dataclass(frozen=True)
 class Hdf5Arrays:
     """Rows of those files, as `ClipArrays`."""
 
-    places: Sequence[_StoredRow]
+    rows: Sequence[tuple[Path, int]]
 
     def read(self, positions: Sequence[int]) -> Tensor:
-        """`[B,S,D]`."""
-        return torch.from_numpy(np.stack([self.places[position].read() for position in positions]))
+        """`[B,S,D]`. The files are opened each time, as HDF5 handles do not survive a data worker's fork."""
+        embeddings = []
+        for path, row in (self.rows[position] for position in positions):
+            with h5py.File(path) as file:
+                embeddings.append(file["frame_embeddings"][row].T)
+        return torch.from_numpy(np.stack(embeddings, dtype=np.float32))
 
 
 class EmbeddingFiles:
@@ -55,18 +48,18 @@ class EmbeddingFiles:
 
     def __init__(self, folder: Path, corpus: Corpus, width: int) -> None:
         self.folder = folder
-        self.places: dict[Path, _StoredRow] = {}
+        self.rows: dict[Path, tuple[Path, int]] = {}
         for name, split in corpus.splits.items():
             file = embeddings_file(folder, name)
             rows = _index(file, width)
             if absent := [r.id for r in split.recordings if r.id not in rows]:
                 raise InputError(f"{file}: has no embeddings for {some_of(absent)}.")
             require_single_clips(split.recordings, corpus.clip_seconds, file)
-            self.places |= {r.path: _StoredRow(file, rows[r.id]) for r in split.recordings}
+            self.rows |= {r.path: (file, rows[r.id]) for r in split.recordings}
 
     def arrays_of(self, recordings: Iterable[Recording]) -> Hdf5Arrays:
         """With a position for each of those recordings."""
-        return Hdf5Arrays([self.places[recording.path] for recording in recordings])
+        return Hdf5Arrays([self.rows[recording.path] for recording in recordings])
 
     def stamp(self, split: str) -> list[int]:
         """The size and date of a split's file, which is too large to digest at every start."""

@@ -21,6 +21,11 @@ LEVEL_DB = 4.0  # each part is this much louder or quieter at most, after both a
 EQUALISER_POINTS = 6
 
 
+def equaliser_curve(gains_db: np.ndarray, pitches: np.ndarray) -> np.ndarray:
+    """The gain at each of the `pitches`, which rise from 0, with `gains_db` spread evenly over their range."""
+    return np.interp(pitches, np.linspace(0, pitches[-1], len(gains_db)), gains_db)
+
+
 class _Playback(NamedTuple):
     """How one part of a mixture is played: equalised, resampled as by a tape, and looped."""
 
@@ -33,15 +38,16 @@ class _Playback(NamedTuple):
         """As long as `audio` is."""
         spectrum = scipy.fft.rfft(audio)
         pitch = np.log1p(np.linspace(0, 80, len(spectrum), dtype=np.float32))  # roughly the mel scale
-        gains_db = np.interp(pitch, np.linspace(0, pitch[-1], len(self.gains_db)), self.gains_db).astype(np.float32)
+        gains_db = equaliser_curve(self.gains_db, pitch).astype(np.float32)
         resampled = scipy.fft.irfft(spectrum * 10 ** (gains_db / 20), self.length)
         sound = np.resize(np.roll(resampled, -self.start), len(audio))
         return sound * np.float32(10 ** (self.level_db / 20) / (sound.std() + 1e-10))
 
-    def source_frames(self, grid: FrameGrid) -> np.ndarray:
-        """For each frame of the result, the clip's frame that is heard in it."""
+    def labels(self, clip: Batch, grid: FrameGrid) -> Batch:
+        """The clip's row, with its frames in the order in which they are played."""
         centres = (np.arange(grid.frames) + 0.5) * grid.hop
-        return ((centres + self.start) % self.length / self.length * grid.frames).astype(int)
+        played = ((centres + self.start) % self.length / self.length * grid.frames).astype(int)
+        return clip._replace(embeddings=None).map_sequences(lambda sequence: sequence[:, played])
 
 
 @dataclass(frozen=True)
@@ -92,7 +98,8 @@ class WithMixtures(Dataset[Batch]):
         parts = self.clips[[first, pool[rng.integers(len(pool))]]]
         # Slowing down cuts some of the clip off, which could make a weak label untrue.
         playbacks = self._draw_playbacks(rng, may_slow_down=split != "weak")
-        mixture = _joined_labels(parts, np.stack([playback.source_frames(self.clips.grid) for playback in playbacks]))
+        one, other = (playbacks[row].labels(parts.rows([row]), self.clips.grid) for row in (0, 1))
+        mixture = one.with_labels_of(other)
         if split not in ("weak", "unlabeled"):
             mixture = mixture._replace(weak=mixture.strong.amax(1))
         return mixture._replace(
@@ -114,27 +121,3 @@ def _joined_sound(audio: Tensor, playbacks: Sequence[_Playback]) -> Tensor:
     first, second = (playback.sound(part) for playback, part in zip(playbacks, audio.numpy(), strict=True))
     sound = torch.from_numpy(first + second)[None]
     return sound * (audio.abs().max() / sound.abs().max().clamp_min(1e-10))
-
-
-def _joined_labels(parts: Batch, source_frames: np.ndarray) -> Batch:
-    """One row from two, whose frames are heard in the order of `source_frames[2,T]`."""
-
-    def replayed(sequences: Tensor) -> Tensor:
-        return sequences[[[0], [1]], source_frames]
-
-    def union(values: Tensor) -> Tensor:
-        return values.amax(0, keepdim=True)
-
-    strong = union(replayed(parts.strong))
-    judged = None
-    if parts.judged is not None:  # a class is known to be there if one part has it, and absent only if both lack it
-        judged = replayed(parts.judged).amin(0, keepdim=True).masked_fill(strong > 0, 1)
-    return parts.rows(slice(1))._replace(
-        valid=union(replayed(parts.valid)),
-        strong=strong,
-        weak=union(parts.weak),
-        pseudo=None if parts.pseudo is None else union(replayed(parts.pseudo)),
-        judged=judged,
-        self_labelled=None if parts.self_labelled is None else union(parts.self_labelled),
-        tagged_elsewhere=None if parts.tagged_elsewhere is None else union(parts.tagged_elsewhere),
-    )

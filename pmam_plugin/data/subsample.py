@@ -108,7 +108,7 @@ def _judged_parts(split: Split) -> Split:
         if near and gaps(near, recording.duration):
             recording = replace(_excerpted(recording, union(near, recording.duration)), id=recording.id + EXCERPTED)
         recordings.append(recording)
-    log.info("%s: most of its audio was not judged, so only the judged parts are heard, end to end.", split.name)
+    log.info("%s: most of its audio was not judged, so only the judged parts are scored, end to end.", split.name)
     durations = {one.id: split.durations[one.id] for one in recordings if one.id in split.durations}
     return replace(split, recordings=tuple(recordings), durations=durations)
 

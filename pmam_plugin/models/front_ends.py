@@ -47,10 +47,10 @@ class FrontEnd(nn.Module):
 
     @property
     def band(self) -> Band:
-        """What the front end hears: from the FFT bin below the first that its filters weigh to that above the last."""
-        heard = self.filters.any(1).nonzero()
+        """Its range: from the FFT bin below the first that its filters weigh to that above the last."""
+        used = self.filters.any(1).nonzero()
         bin_width = self.sample_rate / self.fft_size
-        return Band(max(int(heard[0]) - 1, 0) * bin_width, min((int(heard[-1]) + 1) * bin_width, self.sample_rate / 2))
+        return Band(max(int(used[0]) - 1, 0) * bin_width, min((int(used[-1]) + 1) * bin_width, self.sample_rate / 2))
 
     @property
     def centres(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""Local windows (Cai et al., Interspeech 2024): the backbone also hears short stretches of a clip, each on its own."""
+"""Local windows (Cai et al., Interspeech 2024): the backbone also runs on each short stretch of a clip."""
 
 import itertools
 from collections.abc import Callable

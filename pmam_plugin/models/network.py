@@ -169,7 +169,7 @@ class Network(nn.Module):
 
     @contextmanager
     def without_local_windows(self) -> Iterator[None]:
-        """Inside, the backbone hears only whole clips."""
+        """Inside, the backbone runs only on whole clips."""
         before = self._uses_local_windows
         self._uses_local_windows = False
         try:

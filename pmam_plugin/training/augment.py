@@ -83,7 +83,7 @@ def shift(batch: Batch, frames: Tensor) -> Batch:
     def roll(sequence: Tensor) -> Tensor:
         return sequence.unflatten(1, (length, -1))[rows, source].flatten(1, 2)
 
-    return batch.map_sequences(roll)._replace(valid=roll(batch.valid))
+    return batch.map_sequences(roll)
 
 
 def label_groups(batch: Batch) -> Tensor:
@@ -110,12 +110,13 @@ def mixup(batch: Batch, partners: Tensor, ratio: float | Tensor) -> Batch:
     """Blend the features and every target: `ratio` (one for all, or `[B]`) of each clip and the rest of its partner."""
 
     def blend(values: Tensor) -> Tensor:
+        if values.dtype == torch.bool:
+            return values | values[partners]
         if isinstance(ratio, Tensor):
             return values[partners].lerp(values, ratio.view(-1, *[1] * (values.ndim - 1)).to(values.dtype))
         return values[partners].lerp(values, ratio)
 
-    mixed = batch._replace(judged=None).map_sequences(blend)
-    mixed = mixed._replace(valid=batch.valid | batch.valid[partners], weak=blend(batch.weak))
+    mixed = batch._replace(judged=None, weak=blend(batch.weak)).map_sequences(blend)
     if batch.tagged_elsewhere is not None:
         mixed = mixed._replace(tagged_elsewhere=blend(batch.tagged_elsewhere))
     if batch.judged is not None:

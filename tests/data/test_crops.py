@@ -26,12 +26,12 @@ def test_targets_stay_with_their_sounds(tmp_path, events):
     batch = crops[range(60)]
     for column, pitch in enumerate(PITCHES.values()):
         near = torch.from_numpy(np.abs(np.log(SCALE.centres / pitch)) < 0.3)
-        heard = batch.mel[..., near].amax(2) > batch.mel.median(2).values + 15 * SCALE.per_db
+        sounding = batch.mel[..., near].amax(2) > batch.mel.median(2).values + 15 * SCALE.per_db
         labelled = batch.strong[..., column] > 0
         # The window reaches into the neighbouring frames.
         widened = torch.nn.functional.max_pool1d(labelled.float(), 5, 1, 2) > 0
-        assert heard[labelled].float().mean() > 0.9
-        assert heard[~widened & batch.valid].float().mean() < 0.01
+        assert sounding[labelled].float().mean() > 0.9
+        assert sounding[~widened & batch.valid].float().mean() < 0.01
     assert torch.equal(batch.weak, batch.strong.amax(1))
     assert batch.valid.all() == (events > 1)
 
@@ -62,9 +62,9 @@ def test_what_was_not_judged_stays_out_of_the_loss(tmp_path):
     corpus = replace(clips.corpus, splits={"strong": replace(split, recordings=tuple(hidden))})
     batch = crops_of(replace(clips, corpus=corpus))[range(60)]
     near = torch.from_numpy(np.abs(np.log(SCALE.centres / PITCHES["low"])) < 0.3)
-    heard = batch.mel[..., near].amax(2) > batch.mel.median(2).values + 20 * SCALE.per_db
-    assert heard.sum() > 100
-    assert not batch.judged[..., 1][heard].any()
+    sounding = batch.mel[..., near].amax(2) > batch.mel.median(2).values + 20 * SCALE.per_db
+    assert sounding.sum() > 100
+    assert not batch.judged[..., 1][sounding].any()
     assert batch.judged.mean() > 0.5
 
 

@@ -31,7 +31,7 @@ def tones(tmp_path):
     return clips_of(tmp_path / "data.yaml")
 
 
-def heard(audio):
+def tones_in(audio):
     """`[B,T,2]`: whether each frame holds a high tone, and a low one."""
     power = torch.fft.rfft(audio.unflatten(1, (GRID.frames, -1)) * torch.hann_window(GRID.hop)).abs().square()
     bands = torch.stack([power[..., 100:].amax(2), power[..., :40].amax(2)], 2)
@@ -41,7 +41,7 @@ def heard(audio):
 def test_a_mixtures_labels_follow_its_sounds(tones):
     mixed = WithMixtures(tones, SETTINGS, seed=1)
     batch = mixed[mixed.positions["strong"][2:]]
-    labelled, sounding = batch.strong > 0, heard(batch.audio)
+    labelled, sounding = batch.strong > 0, tones_in(batch.audio)
     edges = ((labelled != labelled.roll(1, 1)) | (labelled != labelled.roll(-1, 1))).any(2)
     edges[:, [0, -1]] = True
     assert torch.equal(labelled[~edges], sounding[~edges])
@@ -55,7 +55,7 @@ def test_weak_labels_stay_true_even_of_sounds_at_a_clips_ends(tones):
     mixed = WithMixtures(tones, SETTINGS, seed=1)
     batch = mixed[mixed.positions["weak"]]
     assert len(batch.audio) == 42
-    assert torch.equal(batch.weak > 0, heard(batch.audio).sum(1) > 2)
+    assert torch.equal(batch.weak > 0, tones_in(batch.audio).sum(1) > 2)
     assert not batch.has_strong.any()
 
 
