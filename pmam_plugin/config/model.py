@@ -3,7 +3,7 @@
 A stored model that lacks a setting takes its default, so a default must never change.
 """
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -162,3 +162,17 @@ class CrnnSettings(Settings):
 
 
 ModelSettings = Annotated[PmamSettings | CrnnSettings, Field(discriminator="architecture")]
+
+
+class LinearSettings(Settings):
+    """A linear classifier on a backbone's frames, as PretrainedSED publishes them. No run trains one."""
+
+    architecture: Literal["linear"] = "linear"
+    backbone: BackboneSettings
+    frame_length: PositiveFloat
+    feature_norm: ClassVar[str] = "none"
+    cnn: ClassVar[None] = None
+
+
+NetworkSettings = PmamSettings | CrnnSettings | LinearSettings
+"""Those of any network that can be stored."""

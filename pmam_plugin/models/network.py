@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pmam_plugin.audio.frames import FrameGrid
-from pmam_plugin.config.model import CrnnSettings, PmamSettings
+from pmam_plugin.config.model import NetworkSettings, PmamSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.hardware import full_precision
 from pmam_plugin.models.backbones import Backbone
@@ -35,11 +35,11 @@ class Detection(NamedTuple):
     attention: Tensor | None = None  # each frame's weight in the clip score; None weights it by its own score
 
 
-def embedding_source(settings: PmamSettings | CrnnSettings, backbone: Backbone) -> EmbeddingSource | None:
+def embedding_source(settings: NetworkSettings, backbone: Backbone) -> EmbeddingSource | None:
     """Where a network's embeddings come from, or None if it takes none."""
     if isinstance(backbone, Stored):
         return "files"
-    if isinstance(settings, CrnnSettings) or settings.embed_once:
+    if not isinstance(settings, PmamSettings) or settings.embed_once:
         return "backbone"
     return None
 
@@ -52,9 +52,11 @@ class Trunk(nn.Module):
     `embedding_steps` is its length once pooled over time.
     """
 
+    pads_last_window = False  # a recording's last window goes on in silence, where others move back to end with it
+
     def __init__(
         self,
-        settings: PmamSettings | CrnnSettings,
+        settings: NetworkSettings,
         clip_seconds: float,
         backbone: Backbone,
         grid: FrameGrid,
