@@ -9,7 +9,7 @@ from pmam_plugin.corpus import maestro
 from pmam_plugin.corpus.data_file import Source
 from pmam_plugin.corpus.splits import Role, kind_of
 from pmam_plugin.errors import InputError
-from pmam_plugin.labels.events import SHORTEST_STRETCH, Event, Stretch
+from pmam_plugin.labels.events import SHORTEST_STRETCH, Event, Stretch, gaps
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,21 @@ class Recording:
     """Sorted, disjoint stretches. If there are any, a run uses only them, and labels are timed from their start."""
     cut_off: bool = False
     """Whether the file has lost its end. `duration` is then what survives."""
+    judged_for: tuple[Event, ...] = ()
+    """The parts of `unjudged` that were judged all the same for one class, which is their label."""
 
     def time_in_file(self, time: float) -> float:
-        """For a time in what a run hears of it, which is its `excerpts` end to end."""
+        """For a time in what a run uses of it, which is its `excerpts` end to end."""
         for onset, offset in self.excerpts:
             if time < offset - onset - SHORTEST_STRETCH:
                 return onset + max(time, 0)
             time -= offset - onset
         return self.excerpts[-1][1] if self.excerpts else time
+
+    @property
+    def judged_for_any(self) -> list[Stretch]:
+        """The stretches that were judged for at least one class. They may overlap."""
+        return gaps(self.unjudged, self.duration) + [stretch[:2] for stretch in self.judged_for]
 
     @property
     def labels(self) -> list[str]:
@@ -93,7 +100,7 @@ class Corpus:
     clip_seconds_given: bool = False
     """Whether `clip_seconds` comes from the data file, and is not just the default."""
     channel: int | None = None
-    """The one to hear, counted from 1. None mixes them."""
+    """The one to use, counted from 1. None mixes them."""
 
     def with_role(self, role: Role) -> list[str]:
         """The names of the splits that have that role."""

@@ -13,13 +13,13 @@ from pmam_plugin.corpus.corpus import Corpus, Recording, Split
 from pmam_plugin.corpus.data_file import DEFAULT_CLIP_SECONDS, DataFile, DataOptions, Source
 from pmam_plugin.corpus.splits import FURTHER_TEST, kind_of
 from pmam_plugin.errors import Faults, InputError
-from pmam_plugin.labels.class_names import ClassNames, Mark
+from pmam_plugin.labels.class_names import AnnotatedFor, ClassNames, Mark, Meaning
 from pmam_plugin.labels.desed import check_times, ids_of, read_durations, read_list, read_timed, read_weak
 from pmam_plugin.labels.events import TimedLabels, merge_overlaps
 
 log = logging.getLogger(__name__)
 
-Labels = TimedLabels | set[str | Mark] | None
+Labels = TimedLabels | set[Meaning] | None
 """Of one recording: timed, tags, or none."""
 
 
@@ -163,11 +163,13 @@ def _read_recording(filename: str, path: Path, labels: Labels, channel: int | No
         return recording
     if isinstance(labels, TimedLabels):
         check_times(labels, path, header, origin)
-        return replace(
-            recording, events=tuple(merge_overlaps(labels.events)), unjudged=labels.unjudged(header.duration)
-        )
-    tags = tuple(sorted(tag for tag in labels if isinstance(tag, str)))
-    return replace(recording, tags=tags, unjudged=((0.0, header.duration),) if Mark.UNKNOWN in labels else ())
+        recording = replace(recording, events=tuple(merge_overlaps(labels.events)))
+    else:
+        recording = replace(recording, tags=tuple(sorted(tag for tag in labels if isinstance(tag, str))))
+        whole = (0.0, header.duration)
+        looked_for = [Event(*whole, tag.label) for tag in labels if isinstance(tag, AnnotatedFor)]
+        labels = TimedLabels(unknown=[whole] if Mark.UNKNOWN in labels else [], annotated_for=looked_for)
+    return replace(recording, unjudged=labels.unjudged(header.duration), judged_for=labels.judged_for(header.duration))
 
 
 def with_maestro(corpus: Corpus, *, is_whole: bool) -> Corpus:

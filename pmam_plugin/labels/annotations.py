@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from pmam_plugin.audio.decoding import audio_header
 from pmam_plugin.audio.finding import AUDIO_SUFFIXES, AudioFolder, clip_id, folded, list_folder, report_passed_over
 from pmam_plugin.errors import Faults, InputError, some_of
-from pmam_plugin.labels.class_names import ClassNames, Mark
+from pmam_plugin.labels.class_names import ClassNames, Meaning
 from pmam_plugin.labels.desed import check_times, read_timed_row
 from pmam_plugin.labels.events import Event, TimedLabels
 from pmam_plugin.labels.formats import FORMATS_READ, LABEL_SUFFIXES, LabelFile, NotLabelsError, read_label_file
@@ -50,7 +50,7 @@ class Annotations:
     as_tags: bool = False
     """Whether a table with no onset or offset is one of tags, whatever numbers it holds."""
     timed: dict[Path, TimedLabels] = field(init=False, default_factory=dict)
-    tags: dict[Path, set[str | Mark]] = field(init=False, default_factory=dict)
+    tags: dict[Path, set[Meaning]] = field(init=False, default_factory=dict)
     missing: set[str] = field(init=False, default_factory=set)
     """Names in the labels that no recording has."""
     rounds: list[dict[Path, set[str]]] = field(init=False, default_factory=list)

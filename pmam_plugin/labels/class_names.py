@@ -3,6 +3,7 @@
 import enum
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from pmam_plugin.audio.finding import folded
 from pmam_plugin.errors import Faults, InputError, suggestion
@@ -21,6 +22,18 @@ class Mark(enum.Enum):
     UNWANTED = "Unwanted"
     """A sound of a class that is not wanted, so it is background."""
 
+
+class AnnotatedFor(NamedTuple):
+    """What a label such as `Annotated: Wren` means: this was gone through for that class alone."""
+
+    label: str
+
+    def __str__(self) -> str:
+        return f"{Mark.ANNOTATED.value}: {self.label}"
+
+
+Meaning = str | Mark | AnnotatedFor
+"""A class, or what else a label marks."""
 
 _MARKS = {folded(mark.value): mark for mark in (Mark.UNKNOWN, Mark.ANNOTATED)}
 
@@ -51,7 +64,7 @@ class ClassNames:
                 raise InputError(
                     f"'{label}' cannot be merged into both '{self._merged_into[folded(label)]}' and '{name}'."
                 )
-        self._meanings: dict[str, str | Mark] = {}
+        self._meanings: dict[str, Meaning] = {}
         self._refusals: dict[str, str] = {}
 
     def close(self) -> None:
@@ -68,11 +81,16 @@ class ClassNames:
             folded(label) in names for names in (self.spellings, self._wanted, self._merged_into)
         )
 
-    def meaning(self, label: str, origin: object) -> str | Mark:
+    def meaning(self, label: str, origin: object) -> Meaning:
         """The class that a label stands for, or what else it marks. `origin` is blamed for a bad one."""
         if label not in self._meanings:
             name = self._merged_into.get(folded(label), label)
-            if folded(name) in _MARKS and self.known_as(name) is None:
+            mark, _, rest = name.partition(":")
+            if _MARKS.get(folded(mark)) is Mark.ANNOTATED and rest.strip() and self.known_as(name) is None:
+                # For a class that is not wanted it still says that the others were not looked for.
+                meant = self.meaning(rest.strip(), origin)
+                self._meanings[label] = AnnotatedFor(meant if isinstance(meant, str) else rest.strip())
+            elif folded(name) in _MARKS and self.known_as(name) is None:
                 self._meanings[label] = _MARKS[folded(name)]
             elif self._wanted and folded(name) not in self._wanted:
                 self._meanings[label] = Mark.UNWANTED

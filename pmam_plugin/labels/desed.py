@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from pmam_plugin.audio.finding import clip_id
 from pmam_plugin.audio.readers.header import Header
 from pmam_plugin.errors import Faults, InputError, some_of
-from pmam_plugin.labels.class_names import ClassNames, Mark
+from pmam_plugin.labels.class_names import AnnotatedFor, ClassNames, Mark, Meaning
 from pmam_plugin.labels.events import POINT_REACH, Event, Stretch, TimedLabels, around
 from pmam_plugin.labels.tables import Row, Table, find_table, naming_hint, open_table, read_lines, write_table
 from pmam_plugin.labels.tags import TagReader
@@ -110,15 +110,17 @@ def read_timed_row(row: Row, names: ClassNames) -> TimedLabels:
     match names.meaning(label, row.place):
         case Mark.UNWANTED:
             return TimedLabels()
-        case Mark.ANNOTATED if is_point:
+        case Mark.ANNOTATED | AnnotatedFor() if is_point:
             raise row.error("an annotated stretch has no length.")
         case Mark.ANNOTATED:
             return TimedLabels(annotated=[(onset, offset)])
+        case AnnotatedFor(name):
+            return TimedLabels(annotated_for=[Event(onset, offset, name)])
         case Mark.UNKNOWN if is_point:
             return TimedLabels(unknown=[around(onset)])
         case Mark.UNKNOWN:
             return TimedLabels(unknown=[(onset, offset)])
-        case name:
+        case str(name):
             event = Event(onset, offset, name, confidence)
             return TimedLabels(points=[event]) if is_point else TimedLabels(events=[event])
 
@@ -137,6 +139,7 @@ def check_times(labels: TimedLabels, path: Path, header: Header, origin: object)
         for event in labels.events
         if event.onset >= header.duration or event.offset > header.duration + LABEL_OVERRUN
     ]
+    late += [stretch for stretch in labels.annotated_for if stretch.onset >= header.duration]
     late += [point for point in labels.points if point.onset > header.duration + LABEL_OVERRUN]
     ending = "is cut off after" if header.cut_off else "lasts"
     faults = Faults()
@@ -165,12 +168,12 @@ def report_points(labels: Mapping[str, TimedLabels], origin: object) -> None:
 
 def read_weak(
     path: Path, names: ClassNames, columns: Mapping[str, str] | None = None, faults: Faults | None = None
-) -> dict[str, set[str | Mark]]:
+) -> dict[str, set[Meaning]]:
     """Tags by file name. The arguments are those of `read_timed`."""
     table = open_table(path, ["filename", "event_label"], ["onset"], columns)
     if "onset" in table.columns:
         log.warning("%s: has times, which a weak split does not use. To use them, give it as strong_tsv.", path)
-    tags: dict[str, set[str | Mark]] = {}
+    tags: dict[str, set[Meaning]] = {}
     with _gathering(faults) as gathered:
         rows = list(table.rows(gathered))
         reader = TagReader(table, rows, names)
@@ -236,8 +239,8 @@ def write_timed(path: Path, labels: Mapping[str, TimedLabels]) -> None:
     """Write what `read_timed` reads. Points become the unknown stretches around them."""
     rows = {}
     for filename, found in labels.items():
-        around_points = [around(point.onset) for point in found.points]
-        unknown = [Event(*stretch, Mark.UNKNOWN.value) for stretch in found.unknown + around_points]
+        unknown = [Event(*stretch, Mark.UNKNOWN.value) for stretch in found.doubtful]
         annotated = [Event(*stretch, Mark.ANNOTATED.value) for stretch in found.annotated]
+        annotated += [event._replace(label=str(AnnotatedFor(event.label))) for event in found.annotated_for]
         rows[filename] = sorted({*found.events, *unknown, *annotated})
     write_strong(path, rows, soft=True)

@@ -1,5 +1,6 @@
 """Events, and the timed labels of one recording."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -61,9 +62,11 @@ class TimedLabels:
     unknown: list[Stretch] = field(default_factory=list)
     """Sounds that could be of any class."""
     annotated: list[Stretch] = field(default_factory=list)
-    """The stretches that were gone through. With none, all of the recording was."""
+    """The stretches that were gone through. With none, here or in `annotated_for`, all of the recording was."""
     points: list[Event] = field(default_factory=list)
     """Events of no length: the sound is there, but nobody said from when to when."""
+    annotated_for: list[Event] = field(default_factory=list)
+    """The stretches that were gone through for one class alone."""
 
     def extend(self, other: "TimedLabels") -> None:
         """Add what another file says about the same recording."""
@@ -71,6 +74,7 @@ class TimedLabels:
         self.unknown += other.unknown
         self.annotated += other.annotated
         self.points += other.points
+        self.annotated_for += other.annotated_for
 
     def shifted(self, seconds: float) -> "TimedLabels":
         """The same labels that much later. What would come before the start is dropped."""
@@ -87,15 +91,29 @@ class TimedLabels:
         def moved(stretches: list[Stretch]) -> list[Stretch]:
             return [(move(onset), move(offset)) for onset, offset in stretches if move(onset) < move(offset)]
 
-        events = [event._replace(onset=move(event.onset), offset=move(event.offset)) for event in self.events]
-        events = [event for event in events if event.onset < event.offset]
-        return TimedLabels(events, moved(self.unknown), moved(self.annotated), self.points)
+        def moved_events(events: list[Event]) -> list[Event]:
+            return [Event(*stretch, *event[2:]) for event in events for stretch in moved([event[:2]])]
+
+        events, annotated_for = moved_events(self.events), moved_events(self.annotated_for)
+        return TimedLabels(events, moved(self.unknown), moved(self.annotated), self.points, annotated_for)
+
+    @property
+    def doubtful(self) -> list[Stretch]:
+        """The unknown sounds, and the surroundings of the points."""
+        return self.unknown + [around(point.onset) for point in self.points]
 
     def unjudged(self, duration: float) -> tuple[Stretch, ...]:
-        """Sorted, disjoint stretches in which a class without an event is not known to be absent."""
-        doubtful = self.unknown + [around(point.onset) for point in self.points]
-        if self.annotated:
-            doubtful += gaps(self.annotated, duration)
-        if not doubtful:
-            return ()
-        return tuple(union(doubtful, duration))
+        """Sorted, disjoint stretches in which a class is not known to be absent, unless `judged_for` says so."""
+        unannotated = gaps(self.annotated, duration) if self.annotated or self.annotated_for else []
+        return tuple(union(self.doubtful + unannotated, duration))
+
+    def judged_for(self, duration: float) -> tuple[Event, ...]:
+        """The parts of the unjudged stretches that were judged for one class. A class's are disjoint."""
+        by_class = defaultdict(list)
+        for onset, offset, label, _ in self.annotated_for:
+            by_class[label].append((onset, offset))
+        return tuple(
+            Event(*stretch, label)
+            for label, stretches in sorted(by_class.items())
+            for stretch in gaps(gaps(stretches, duration) + self.doubtful + self.annotated, duration)
+        )

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from pmam_plugin.labels.class_names import ClassNames, Mark
+from pmam_plugin.labels.class_names import ClassNames, Meaning
 from pmam_plugin.labels.columns import read_heading
 from pmam_plugin.labels.tables import Row, Table, write_table
 
@@ -28,7 +28,7 @@ class TagReader:
         self._whole_names = {part for cell in cells if ";" in cell for part in _parts(cell, ";")}
         self._cells_with_part = Counter(part for cell in cells for part in set(_parts(cell, ",")))
 
-    def tags(self, row: Row) -> set[str | Mark]:
+    def tags(self, row: Row) -> set[Meaning]:
         """The classes in one row, and what else it marks."""
         cell = row.cells["event_label"]
         if self.names.recognises(cell):
