@@ -15,7 +15,7 @@ from pmam_plugin.corpus.splits import FURTHER_TEST, kind_of
 from pmam_plugin.errors import Faults, InputError
 from pmam_plugin.labels.class_names import AnnotatedFor, ClassNames, Mark, Meaning
 from pmam_plugin.labels.desed import check_times, ids_of, read_durations, read_list, read_timed, read_weak
-from pmam_plugin.labels.events import TimedLabels, merge_overlaps
+from pmam_plugin.labels.events import Event, TimedLabels, merge_overlaps
 
 log = logging.getLogger(__name__)
 
