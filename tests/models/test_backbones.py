@@ -53,7 +53,7 @@ def test_passt_never_falls_back_to_random_weights(tmp_path, monkeypatch):
 
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     monkeypatch.setattr(torch.hub, "download_url_to_file", offline)
-    with pytest.raises(InputError, match=r"ap\.476-swa\.pt and pass model\.backbone\.weights=FILE"):
+    with pytest.raises(InputError, match=r"ap\.476-swa\.pt and save it as .*swa\.pt"):
         load("passt", None)
     with pytest.raises(InputError, match=r"absent\.pt"):
         load("passt", tmp_path / "absent.pt")

@@ -113,7 +113,7 @@ def test_a_proxys_refusal_is_one_error_that_names_it(hub):
         load_timm()
     with pytest.raises(InputError, match=r"407 Proxy Authentication Required.*weights=FOLDER\.$"):
         load_transformers_model("WhisperModel", WHISPER)
-    with pytest.raises(InputError, match=r"407 Proxy Authentication Required.*weights=FILE\.$"):
+    with pytest.raises(InputError, match=r"407 Proxy Authentication Required.*save it as .*weights\.pt\.$"):
         download_checkpoint(f"{hub.address}/release/weights.pt")
 
 

@@ -3,6 +3,7 @@
 import logging
 import pickle
 import sys
+from collections.abc import Callable
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -35,21 +36,19 @@ def read_checkpoint(path: str | Path) -> Any:
         raise InputError(f"{path}: damaged, or not a PyTorch file that holds only weights.") from error
 
 
-def download_checkpoint(url: str) -> Any:
-    """Read a published checkpoint through torch's cache. Only a download that can be read enters that cache."""
+def download_checkpoint(url: str, read: Callable[[Path], Any] = read_checkpoint) -> Any:
+    """Read a published file through torch's cache. Only a download that can be read enters that cache."""
     cached = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
     if cached.exists():
         try:
-            return read_checkpoint(cached)
+            return read(cached)
         except InputError:
             log.warning("%s is damaged, so it is downloaded again.", cached)
             cached.unlink(missing_ok=True)
     try:
         with replacing(cached) as draft:
             torch.hub.download_url_to_file(url, str(draft), progress=sys.stderr.isatty())
-            return read_checkpoint(draft)  # torch does not notice a connection that ends early
+            return read(draft)  # torch does not notice a connection that ends early
     except (OSError, HTTPException, InputError) as error:
         reason = "it arrived cut off or damaged" if isinstance(error, InputError) else error
-        raise InputError(
-            f"Cannot download {cached.name} ({reason}). Get {url} and pass model.backbone.weights=FILE."
-        ) from error
+        raise InputError(f"Cannot download {cached.name} ({reason}). Get {url} and save it as {cached}.") from error
