@@ -1,36 +1,65 @@
 PYTHON ?= python3
 BIN := .venv/bin
-READY := .venv/.installed
+PIP_INSTALL := $(BIN)/pip install --no-compile --constraint constraints.txt --editable
+INSTALLED := .venv/.installed
+DEV := .venv/.installed-dev
+
+# For pytest, as in `make test ARGS="tests/audio -x"`.
+ARGS ?=
+PYTEST := pytest --numprocesses auto --maxprocesses 4
 
 # Everything about inputs and settings, the models' plain parts, and one stored run that goes on to its end.
 QUICK := tests/audio tests/config tests/corpus tests/labels tests/prepare tests/data tests/evaluation tests/prototypes tests/host/test_host.py \
 	tests/models/test_models.py tests/training/test_augment.py tests/test_stored.py
 
-.PHONY: install demo quick test lint settings
+.PHONY: install demo quick test test-newest test-oldest lint settings constraints
 
-install: $(READY)
+install: $(DEV)
 
-$(READY): pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev]"
+
+# Wheels only, so the demo needs no compiler.
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) .
 	touch $@
 
-demo: $(READY)
+$(DEV): pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) ".[dev]"
+	touch $@ $(INSTALLED)
+
+demo: $(INSTALLED)
 	$(BIN)/pmam demo exp/demo
 
-quick: $(READY)
+quick: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/pytest -q $(QUICK)
+	$(BIN)/$(PYTEST) -q $(QUICK)
 
-settings: $(READY)
-	$(BIN)/python docs/settings_page.py > docs/settings.md
+test: $(DEV)
+	$(BIN)/$(PYTEST) $(ARGS)
 
-test: $(READY)
-	$(BIN)/pytest
+# The two ends of pyproject.toml's ranges, each in a new venv of its own. Only uv can choose the oldest.
+test-newest: RESOLUTION := highest
+test-oldest: RESOLUTION := lowest-direct
+test-newest test-oldest: test-%:
+	$(PYTHON) -m venv --clear .venv-$*
+	.venv-$*/bin/pip install uv
+	.venv-$*/bin/uv pip install --python .venv-$* --resolution $(RESOLUTION) --editable ".[dev]"
+	.venv-$*/bin/$(PYTEST) $(ARGS)
 
-lint: $(READY)
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+settings: $(DEV)
+	$(BIN)/python docs/settings_page.py > docs/settings.md
+
+# Moves every pin to its newest release, for all systems and Pythons at once. Only torch is moved by hand, here.
+constraints: | $(BIN)/pip
+	$(BIN)/pip install uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --output-file constraints.txt \
+		--upgrade --upgrade-package torch==2.14.1 --upgrade-package torchvision==0.29.1 \
+		--quiet --no-annotate --custom-compile-command "make constraints"
