@@ -24,14 +24,14 @@ class Downmix:
         mono = np.einsum("nc->n", chunk, dtype=np.result_type(chunk, np.float32)) / self.channels
         for start in range(0, len(chunk), self.sample_rate):
             second = slice(start, start + self.sample_rate)
-            self._hear(chunk[second], mono[second])
+            self._add_energies(chunk[second], mono[second])
             if self._samples >= FEWEST_SAMPLES and self._summed_energy < CANCELLING * self._channel_energies.sum():
                 # The first of the loud ones: the loudest could change from second to second, and the sign with it.
                 is_loud = self._channel_energies >= self._channel_energies.max() / 2
                 mono[second] = chunk[second, is_loud.argmax()]
         return mono
 
-    def _hear(self, chunk: np.ndarray, mono: np.ndarray) -> None:
+    def _add_energies(self, chunk: np.ndarray, mono: np.ndarray) -> None:
         """Energies are those of the steps between samples, so that offsets and wind do not decide."""
         kept = math.exp(-len(chunk) / (MEMORY_SECONDS * self.sample_rate))
         steps = np.diff(np.ascontiguousarray(chunk.T, np.float32))

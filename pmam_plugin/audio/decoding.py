@@ -2,7 +2,9 @@
 
 import logging
 import math
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +67,18 @@ def open_audio(path: Path) -> Reader:
     if not reader.header.duration:
         raise InputError(f"{path}: holds no audio.")
     _check_sample_rate(reader.header.sample_rate, path)
+    reader.header = _in_true_time(reader.header)
     return reader
+
+
+def _in_true_time(header: Header) -> Header:
+    """Some bat detectors slow their sound down, and say by how much in GUANO's `TE`."""
+    factor = re.fullmatch(r"([1-9]\d{0,2})(?:\.0*)?", header.guano.get("TE", ""))
+    expansion = int(factor[1]) if factor else 1
+    if header.sample_rate * expansion > HIGHEST_SAMPLE_RATE:  # its sample rate has been set right already
+        return header
+    sample_rate, duration = header.sample_rate * expansion, header.duration / expansion
+    return replace(header, sample_rate=sample_rate, duration=duration, time_expansion=expansion)
 
 
 def _check_sample_rate(sample_rate: int, origin: object) -> None:

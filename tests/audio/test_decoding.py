@@ -63,6 +63,12 @@ def decode(path, channel=None):
     return np.concatenate(list(stream_audio(path, None, channel)))
 
 
+def with_guano(path, fields):
+    text = f"GUANO|Version: 1.0\n{fields}\n".encode().ljust(200)
+    content = path.read_bytes()[8:] + b"guan" + struct.pack("<I", len(text)) + text
+    return saved(path, b"RIFF" + struct.pack("<I", len(content)) + content)
+
+
 def saved(path, content):
     path.write_bytes(content)
     return path
@@ -232,3 +238,17 @@ def test_a_tag_that_is_not_utf8_does_not_stop_a_file(tmp_path):
         file.write(SOUND)
     path.write_bytes(path.read_bytes().replace(b"MXsange", "Mésange".encode("latin-1")))
     assert audio_header(path).duration == SECONDS
+
+
+@pytest.mark.parametrize(
+    ("stored_rate", "factor", "true_rate"), [(38_400, "10", 384_000), (384_000, "10", 384_000), (8000, "1", 8000)]
+)
+def test_guanos_time_expansion_gives_the_true_rate_and_times(tmp_path, stored_rate, factor, true_rate):
+    with soundfile.SoundFile(tmp_path / "a.wav", "w", stored_rate, 1, "FLOAT") as file:
+        file.comment = "Recorded at 21:00:00 01/06/2024 (UTC)"
+        file.write(SOUND)
+    path = with_guano(tmp_path / "a.wav", f"Timestamp:  2024-06-01T21:00:00\nTE: {factor}")
+    header = audio_header(path)
+    assert (header.sample_rate, header.duration) == (true_rate, len(SOUND) / true_rate)
+    assert (header.guano["Timestamp"], header.comment[:17]) == ("2024-06-01T21:00:00", "Recorded at 21:00")
+    np.testing.assert_allclose(read_stretch(path, 0.25, 0.5), SOUND[true_rate // 4 : true_rate // 2], atol=1e-7)
