@@ -6,6 +6,7 @@ An entry is one file: the 16-bit samples, then a JSON description, then that des
 import hashlib
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,21 +14,17 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from pmam_plugin.audio.decoding import BLOCK_SAMPLES, Converter, audio_header, read_stretch, stream_audio
+from pmam_plugin.audio.identity import LONGEST_READ_WHOLE, recording_identity
+from pmam_plugin.audio.identity import default_cache_dir as default_cache_dir
 from pmam_plugin.audio.similarity import sketch_of
 from pmam_plugin.errors import InputError
-from pmam_plugin.files import file_stamp, fingerprint, replacing
+from pmam_plugin.files import file_stamp, fingerprint, replacing, write_text
 
-CACHE_FORMAT = 3
+CACHE_FORMAT = 4
 PCM = np.dtype("<i2")
 LENGTH_BYTES = 4
-
-
-def default_cache_dir() -> Path:
-    """`$PMAM_CACHE`, or our folder in the user's cache."""
-    return Path(os.environ.get("PMAM_CACHE") or user_cache_path("pmam"))
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ def cached_audio(
     excerpts: Sequence[tuple[float, float]] = (),
     channel: int | None = None,
 ) -> CachedAudio:
-    """Convert a file to mono at `sample_rate`, unless the cache holds a sound entry for it as it now is.
+    """Convert a file to mono at `sample_rate`, unless the cache holds a sound entry for that recording.
 
     An entry is read through to check it, so keep the result instead of asking for every crop.
 
@@ -74,16 +71,31 @@ def cached_audio(
         excerpts: Onsets and offsets in seconds. If there are any, only they are converted, and stored end to end.
         channel: Counted from 1. By default the channels are mixed.
     """
-    stamp = fingerprint(CACHE_FORMAT, *file_stamp(path, strict=True))
-    name = fingerprint(str(path.resolve()), excerpts, channel)
+    header = audio_header(path)
+    # An edit to a long file can miss the probes that its identity is taken from.
+    stamp = file_stamp(path) if header.duration * header.sample_rate > LONGEST_READ_WHOLE else None
+    name = fingerprint(CACHE_FORMAT, recording_identity(path), header.sample_rate, stamp, excerpts, channel)
     file = cache_dir / f"audio-{sample_rate}" / name[:2] / f"{name}.pcm"
-    if entry := _read_entry(file, stamp):
+    if entry := _read_entry(file):
         return entry
     if excerpts:
         blocks = _convert_excerpts(path, sample_rate, excerpts, channel)
     else:
         blocks = stream_audio(path, sample_rate, channel)
-    return _write_entry(file, stamp, blocks, sketch_of(path, channel))
+    return _write_entry(file, blocks, sketch_of(path, channel))
+
+
+def release_unused(cache_dir: Path, run_folder: Path, in_use: Iterable[CachedAudio]) -> None:
+    """Note the entries that a run uses now. Delete those that it used before, unless another run uses them."""
+
+    def listed(file: Path) -> set[str]:
+        return set(re.findall(r"audio-\d+/\w+/\w+\.pcm", file.read_text(encoding="ascii", errors="replace")))
+
+    own = cache_dir / "runs" / f"{fingerprint(str(run_folder.resolve()))}.txt"
+    before = listed(own) if own.exists() else set()
+    write_text(own, "\n".join(audio.file.relative_to(cache_dir).as_posix() for audio in in_use))
+    for name in before.difference(*map(listed, own.parent.glob("*.txt"))):
+        (cache_dir / name).unlink(missing_ok=True)
 
 
 def _convert_excerpts(
@@ -97,16 +109,14 @@ def _convert_excerpts(
         yield np.pad(converted[:length], (0, max(length - len(converted), 0)))
 
 
-def _read_entry(file: Path, stamp: str) -> CachedAudio | None:
-    """None for an entry that is absent, out of date or damaged."""
+def _read_entry(file: Path) -> CachedAudio | None:
+    """None for an entry that is absent or damaged."""
     try:
         with file.open("rb") as entry:
             end = entry.seek(-LENGTH_BYTES, os.SEEK_END)
             length = int.from_bytes(entry.read(), "little")
             entry.seek(end - length)
             description = json.loads(entry.read(min(length, BLOCK_SAMPLES)))
-            if description.pop("stamp") != stamp:
-                return None
             sketch = bytes.fromhex(description.pop("sketch"))
             audio = CachedAudio(file, sketch=sketch, **description)
             return audio if _digest(entry, audio.samples, audio.scale) == audio.digest else None
@@ -114,12 +124,12 @@ def _read_entry(file: Path, stamp: str) -> CachedAudio | None:
         return None
 
 
-def _write_entry(file: Path, stamp: str, blocks: Iterable[np.ndarray], sketch: bytes) -> CachedAudio:
+def _write_entry(file: Path, blocks: Iterable[np.ndarray], sketch: bytes) -> CachedAudio:
     with replacing(file) as draft, draft.open("w+b") as entry:
         scale = _write_samples(entry, blocks, file.parent)
         samples = entry.tell() // PCM.itemsize
         audio = CachedAudio(file, samples, scale, _digest(entry, samples, scale), sketch)
-        facts = {"stamp": stamp, "samples": samples, "scale": scale, "digest": audio.digest, "sketch": sketch.hex()}
+        facts = {"samples": samples, "scale": scale, "digest": audio.digest, "sketch": sketch.hex()}
         description = json.dumps(facts).encode()
         entry.seek(0, os.SEEK_END)
         entry.write(description + len(description).to_bytes(LENGTH_BYTES, "little"))

@@ -3,13 +3,15 @@
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from platformdirs import user_cache_path
 
-from pmam_plugin.audio.cache import default_cache_dir
 from pmam_plugin.audio.decoding import open_audio
 from pmam_plugin.audio.readers.ffmpeg import encoded_packets
 from pmam_plugin.audio.readers.opening import Reader
@@ -23,30 +25,39 @@ FEWEST_STEPS = 64  # changes of value in a probe; a microphone's own noise makes
 IDENTITY_DIGITS = 24
 
 
+def default_cache_dir() -> Path:
+    """`$PMAM_CACHE`, or our folder in the user's cache."""
+    return Path(os.environ.get("PMAM_CACHE") or user_cache_path("pmam"))
+
+
 def recording_identity(path: Path) -> str:
     """A digest of a recording's sound, which a move, a new name, a copy or a lossless conversion leaves as it is.
 
-    A long recording is known by its length and by evenly spaced probes, unless a probe is silent. The result is
-    remembered in the cache for as long as the file is untouched. Raises `InputError` if the file cannot be read.
+    A long recording is known by its length and by evenly spaced probes, unless a probe is silent.
+    Raises `InputError` if the file cannot be read.
     """
-    memo = default_cache_dir() / "identities" / f"{fingerprint(str(path.absolute().parent))}.txt"
-    known = _remembered(memo)
+    return remembered("identities", path, _identity)
+
+
+def remembered(kind: str, path: Path, compute: Callable[[Path], str]) -> str:
+    """A fact about a file, in hexadecimal digits, which the cache keeps for as long as the file is untouched."""
+    memo = default_cache_dir() / kind / f"{fingerprint(str(path.absolute().parent))}.txt"
+    known = _read_memo(memo)
     stamp = fingerprint(path.name, file_stamp(path, strict=True))
     if stamp not in known:
-        known[stamp] = _identity(path)
+        known[stamp] = compute(path)
         with suppress(OSError):  # without a cache it is only slower
             memo.parent.mkdir(parents=True, exist_ok=True)
             with memo.open("a", encoding="ascii") as file:
-                file.write(f"{stamp}:{known[stamp]}\n")
+                file.write(f"<{stamp}:{known[stamp]}>\n")
     return known[stamp]
 
 
 @functools.cache
-def _remembered(memo: Path) -> dict[str, str]:
-    """A folder's identities by stamp. Processes append to the file at once, so a line may be broken."""
+def _read_memo(memo: Path) -> dict[str, str]:
+    """The facts about one folder's files, by stamp. Processes append at once, so a line may be broken."""
     with suppress(OSError, UnicodeDecodeError):
-        lines = (line.partition(":") for line in memo.read_text(encoding="ascii").splitlines())
-        return {stamp: identity for stamp, _, identity in lines if len(identity) == IDENTITY_DIGITS}
+        return dict(re.findall(r"<(\w+):(\w+)>", memo.read_text(encoding="ascii")))
     return {}
 
 

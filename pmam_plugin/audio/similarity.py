@@ -11,6 +11,7 @@ import scipy.fft
 import soxr
 
 from pmam_plugin.audio.decoding import audio_header, read_stretch
+from pmam_plugin.audio.identity import remembered
 
 SKETCH_SECONDS = 20  # from the middle of the file
 SKETCH_SAMPLE_RATE = 8000
@@ -33,6 +34,10 @@ MOST_DIFFERENCE_OF_NAMESAKES = 0.2  # a shared name and a shared waveform togeth
 
 def sketch_of(path: Path, channel: int | None = None) -> bytes:
     """The slope of the average spectrum between narrow bands, a byte each. Neither level nor timing changes it."""
+    return bytes.fromhex(remembered(f"sketches-{channel or 0}", path, lambda path: _sketch(path, channel).hex()))
+
+
+def _sketch(path: Path, channel: int | None) -> bytes:
     header = audio_header(path)
     onset = max(header.duration - SKETCH_SECONDS, 0) / 2
     sound = _read(path, onset, SKETCH_SECONDS, SKETCH_SAMPLE_RATE, channel)
@@ -136,7 +141,7 @@ def _largest_difference(ours: np.ndarray, theirs: np.ndarray, sample_rate: int) 
     our_levels, their_levels = _band_levels(ours, segment), _band_levels(theirs, segment)
     differences = np.square(our_levels - their_levels).sum(1)
     powers = np.square(np.maximum(our_levels, their_levels)).sum(1)
-    shares = differences / np.maximum(powers, 1)  # a quiet segment is held against the average one
+    shares = differences / np.maximum(powers, 1)  # a quiet segment is compared with the average one
     inner = shares[1:-1]  # codecs fade in and out
     return float((inner if len(inner) else shares).max())
 

@@ -1,5 +1,6 @@
 import hashlib
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import soundfile
 from conftest import write_tone
 
 from pmam_plugin.audio import cache
-from pmam_plugin.audio.cache import cached_audio
+from pmam_plugin.audio.cache import cached_audio, release_unused
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import fingerprint
 
@@ -63,6 +64,20 @@ def test_the_cache_converts_once_and_notices_a_change_of_equal_size_and_date(tmp
     write_tone(path, pitch=500)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert cached_audio(path, 16_000, tmp_path / "cache").digest != first.digest
+
+
+def test_a_recording_that_was_moved_or_copied_has_the_same_entry(tmp_path):
+    first = cached_audio(write_tone(tmp_path / "a.wav"), 16_000, tmp_path)
+    assert cached_audio(shutil.copy(tmp_path / "a.wav", tmp_path / "b.wav"), 16_000, tmp_path) == first
+
+
+def test_what_a_run_no_longer_uses_is_deleted_unless_another_run_uses_it(tmp_path):
+    path = write_tone(tmp_path / "a.wav", 3)
+    dropped, shared, kept, new = (cached_audio(path, 16_000, tmp_path, [(n / 2, 2.5)]) for n in range(4))
+    release_unused(tmp_path, tmp_path / "run", [dropped, shared, kept])
+    release_unused(tmp_path, tmp_path / "other", [shared])
+    release_unused(tmp_path, tmp_path / "run", [kept, new])
+    assert set(tmp_path.rglob("*.pcm")) == {shared.file, kept.file, new.file}
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_a_lossy_file_is_known_in_another_container(tmp_path):
 def test_it_is_remembered_until_the_file_changes(tmp_path, monkeypatch):
     first = identity_of(tmp_path / "a.wav", noise(5000))
     assert recording_identity(shutil.copy(tmp_path / "a.wav", tmp_path / "b.wav")) == first
-    identity._remembered.cache_clear()  # as in a new process
+    identity._read_memo.cache_clear()  # as in a new process
     with monkeypatch.context() as patch:
         patch.delattr(identity, "open_audio")
         assert recording_identity(tmp_path / "a.wav") == first
