@@ -1,8 +1,9 @@
 """The baseline's `data:` block: where each split's files are, and how to take their labels."""
 
+import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +16,11 @@ from pmam_plugin.config.loading import read_yaml
 from pmam_plugin.corpus.splits import FURTHER_TEST, SPLIT_KINDS, Labelling, kind_of
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.files import replacing, write_text
+from pmam_plugin.labels.class_names import ClassNames
 from pmam_plugin.labels.columns import check_nameable
 
 DATA_FILE_NAME = "data.yaml"
+WRITTEN_IN = "written_in"  # the key for the folder that the file was in when its absolute paths were right
 DEFAULT_CLIP_SECONDS = 10
 SHORTEST_CLIP_SECONDS = 0.05
 LONGEST_CLIP_SECONDS = 3600
@@ -34,15 +37,22 @@ class DataOptions(BaseModel):
     audio_max_len: Annotated[int | float, Field(ge=SHORTEST_CLIP_SECONDS, le=LONGEST_CLIP_SECONDS)] | None = None
     """Seconds in a training clip."""
     channel: Annotated[int, Field(ge=1)] | None = None
-    """The channel to hear, counted from 1. By default they are mixed."""
+    """The channel to use, counted from 1. By default they are mixed."""
     only_classes: list[str] = Field(default_factory=list)
     """The classes that are wanted, after merging. The labels of others are background."""
     merge_classes: dict[str, list[str]] = Field(default_factory=dict)
     """For each class that is made of several labels, those labels."""
     columns: dict[Annotated[str, AfterValidator(check_nameable)], str] = Field(default_factory=dict)
     """The headers of columns that are not recognised by themselves."""
+    keep_case: bool = False
+    """Whether labels that differ only in letter case, such as the syllables a and A, are different classes."""
     exclude: str | None = None
     """A file that lists clips to leave out of training."""
+
+
+def class_names(options: DataOptions, known: Sequence[str] | None = None) -> ClassNames:
+    """Takes labels as those options say."""
+    return ClassNames(known, wanted=options.only_classes, merged=options.merge_classes, keep_case=options.keep_case)
 
 
 def read_options(given: Mapping[str, object], origin: object) -> DataOptions:
@@ -111,10 +121,16 @@ class DataFile:
             return None
         return self._place(Path(str(self.block[key])).expanduser(), key)
 
-    def portable(self) -> dict[str, Any]:
-        """The content of a data file that means the same wherever it is kept: every path in it is absolute."""
+    def portable(self, folder: Path | None = None) -> dict[str, Any]:
+        """The content of a data file that means the same wherever it is kept: every path in it is absolute.
+
+        If `folder` is where it will be written, its paths also follow a move of that folder together with the data.
+        """
         paths = {key: self.locate(key) for key in self.block if key in self._path_keys}
-        content = {"data": self.block | {key: str(path.absolute()) for key, path in paths.items() if path}}
+        content = {"data": self.block | {key: str(path.resolve()) for key, path in paths.items() if path}}
+        content["data"].pop(WRITTEN_IN, None)
+        if folder:
+            content["data"][WRITTEN_IN] = str(folder.resolve())
         if self.embeddings:
             content["pretrained"] = {"extracted_embeddings_dir": str(self.embeddings.absolute())}
         return content
@@ -124,7 +140,7 @@ class DataFile:
         return {"exclude", *(f"{kind_of(split).prefix}_{ending}" for split in self.split_names for ending in _ENDINGS)}
 
     def _check_keys(self) -> None:
-        known = self._path_keys | _UNUSED_STOCK_KEYS | DataOptions.model_fields.keys()
+        known = self._path_keys | _UNUSED_STOCK_KEYS | DataOptions.model_fields.keys() | {WRITTEN_IN}
         if unknown := sorted(self.block.keys() - known):
             raise InputError(f"{self.path}: there is no key 'data.{unknown[0]}'. {suggestion(unknown[0], known)}")
 
@@ -136,6 +152,9 @@ class DataFile:
 
     def _place(self, given: Path, key: str) -> Path:
         """A relative path starts at this file or, as the baseline's do, at the working directory or the recipe."""
+        if given.is_absolute() and self.block.get(WRITTEN_IN):
+            moved = (self.path.resolve().parent / relative_path(given, Path(self.block[WRITTEN_IN]))).resolve()
+            return moved if moved.exists() else given
         starts = [self.path.parent, Path()]
         if self.path.absolute().parent.name == "confs":
             starts.append(self.path.absolute().parent.parent)
@@ -147,6 +166,14 @@ class DataFile:
             )
         with_parent = [place for place in places if place.parent.exists()]
         return (present or with_parent or places)[0]
+
+
+def relative_path(path: Path, start: Path) -> Path:
+    """The way from the folder `start` to `path`, or `path` in full if it is on another Windows drive."""
+    try:
+        return Path(os.path.relpath(path, start))
+    except ValueError:
+        return path
 
 
 def write_data_file(folder: Path, sources: Mapping[str, Source], options: DataOptions | None = None) -> Path:

@@ -10,7 +10,7 @@ from pmam_plugin.audio.finding import AudioFolder, clip_id, find_audio, folded, 
 from pmam_plugin.audio.readers.header import NoSoundError
 from pmam_plugin.corpus import checks, maestro
 from pmam_plugin.corpus.corpus import Corpus, Recording, Split
-from pmam_plugin.corpus.data_file import DEFAULT_CLIP_SECONDS, DataFile, DataOptions, Source
+from pmam_plugin.corpus.data_file import DEFAULT_CLIP_SECONDS, DataFile, DataOptions, Source, class_names
 from pmam_plugin.corpus.splits import FURTHER_TEST, kind_of
 from pmam_plugin.errors import Faults, InputError
 from pmam_plugin.labels.class_names import AnnotatedFor, ClassNames, Mark, Meaning
@@ -45,7 +45,7 @@ def read_corpus(
     """As much of a corpus as can be read, with MAESTRO as it is on disk. What is wrong goes to `faults`."""
     data = DataFile(data_file)
     options = data.options
-    names = ClassNames(classes, wanted=options.only_classes, merged=options.merge_classes)
+    names = class_names(options, classes)
     if classes is not None and len(names.spellings) < len(classes):
         raise InputError("classes: lists a class twice.")
     exclusion_list = data.locate("exclude")
@@ -68,6 +68,7 @@ def read_corpus(
     if only is None and not faults:
         with faults.collecting():
             names.check_choices(data_file)
+        names.report_merged_cases(data_file, "`keep_case: true`")
         if exclusion_list and not any(split.excluded for split in splits.values()):
             log.warning("%s: names no clip of the training splits, so nothing is excluded.", exclusion_list)
 

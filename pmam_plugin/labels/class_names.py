@@ -1,12 +1,15 @@
 """From the words in label files to classes."""
 
 import enum
+import logging
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pmam_plugin.audio.finding import folded
-from pmam_plugin.errors import Faults, InputError, suggestion
+from pmam_plugin.errors import Faults, InputError, some_of, suggestion
+
+log = logging.getLogger(__name__)
 
 MAX_CLASSES = 2000
 RESERVED_NAMES = {"onset", "offset", "macro_average", "micro_average"}  # score files and sed_scores_eval use them
@@ -38,6 +41,10 @@ Meaning = str | Mark | AnnotatedFor
 _MARKS = {folded(mark.value): mark for mark in (Mark.UNKNOWN, Mark.ANNOTATED)}
 
 
+def _tidied(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 class ClassNames:
     """Gives each class one spelling, whatever its letter case. Once closed, it refuses new classes.
 
@@ -45,6 +52,7 @@ class ClassNames:
         known: The only classes that labels may have. By default they are collected from the labels.
         wanted: If given, the labels of all other classes are background.
         merged: For each class that is made of several labels, those labels.
+        keep_case: Whether labels that differ only in letter case are different classes, as they are if `known` has any.
     """
 
     def __init__(
@@ -53,18 +61,23 @@ class ClassNames:
         *,
         wanted: Sequence[str] = (),
         merged: Mapping[str, Sequence[str]] | None = None,
+        keep_case: bool = False,
     ) -> None:
-        self.spellings = {folded(name): name for name in known or ()}
         self.closed = known is not None
-        self._wanted = {folded(name): name for name in wanted}
+        known = list(known or ())
+        keeps_case = keep_case or len(set(map(folded, known))) < len(set(known))
+        self._key = _tidied if keeps_case else folded
+        self.spellings = {self._key(name): name for name in known}
+        self._wanted = {self._key(name): name for name in wanted}
         self._merges = [(label, name) for name, labels in (merged or {}).items() for label in labels]
         self._merged_into: dict[str, str] = {}
         for label, name in self._merges:
-            if self._merged_into.setdefault(folded(label), name) != name:
+            if self._merged_into.setdefault(self._key(label), name) != name:
                 raise InputError(
-                    f"'{label}' cannot be merged into both '{self._merged_into[folded(label)]}' and '{name}'."
+                    f"'{label}' cannot be merged into both '{self._merged_into[self._key(label)]}' and '{name}'."
                 )
         self._meanings: dict[str, Meaning] = {}
+        self._other_cases: dict[str, str] = {}
         self._refusals: dict[str, str] = {}
 
     def close(self) -> None:
@@ -73,18 +86,18 @@ class ClassNames:
 
     def known_as(self, name: str) -> str | None:
         """A class's spelling, if there is such a class."""
-        return self.spellings.get(folded(name))
+        return self.spellings.get(self._key(name))
 
     def recognises(self, label: str) -> bool:
         """Whether the label is a class, or was named as one that is wanted or to be merged."""
         return label in self._meanings or any(
-            folded(label) in names for names in (self.spellings, self._wanted, self._merged_into)
+            self._key(label) in names for names in (self.spellings, self._wanted, self._merged_into)
         )
 
     def meaning(self, label: str, origin: object) -> Meaning:
         """The class that a label stands for, or what else it marks. `origin` is blamed for a bad one."""
         if label not in self._meanings:
-            name = self._merged_into.get(folded(label), label)
+            name = self._merged_into.get(self._key(label), label)
             mark, _, rest = name.partition(":")
             if _MARKS.get(folded(mark)) is Mark.ANNOTATED and rest.strip() and self.known_as(name) is None:
                 # For a class that is not wanted it still says that the others were not looked for.
@@ -92,7 +105,7 @@ class ClassNames:
                 self._meanings[label] = AnnotatedFor(meant if isinstance(meant, str) else rest.strip())
             elif folded(name) in _MARKS and self.known_as(name) is None:
                 self._meanings[label] = _MARKS[folded(name)]
-            elif self._wanted and folded(name) not in self._wanted:
+            elif self._wanted and self._key(name) not in self._wanted:
                 self._meanings[label] = Mark.UNWANTED
             else:
                 self._meanings[label] = self.resolve(name, origin)
@@ -100,7 +113,7 @@ class ClassNames:
 
     def resolve(self, name: str, origin: object) -> str:
         """A class's one spelling. A new class is checked and added."""
-        name = " ".join(unicodedata.normalize("NFC", name).split())
+        name = _tidied(name)
         if any(unicodedata.category(letter) == "Cc" for letter in name):
             raise InputError(f"{origin}: the class {name!r} holds a control character.")
         if folded(name) in RESERVED_NAMES:
@@ -111,7 +124,16 @@ class ClassNames:
             raise InputError(self._refusal(name, origin))
         if len(self.spellings) >= MAX_CLASSES and self.known_as(name) is None:
             raise InputError(f"{origin}: '{name}' is one class more than the limit of {MAX_CLASSES}.")
-        return self.spellings.setdefault(folded(name), name)
+        spelling = self.spellings.setdefault(self._key(name), name)
+        if name != spelling:
+            self._other_cases[name] = spelling
+        return spelling
+
+    def report_merged_cases(self, origin: object, option: str) -> None:
+        """Warn of the labels that were taken for a class in another letter case. `option` keeps them apart."""
+        if self._other_cases:
+            pairs = some_of(f"'{name}' as '{spelling}'" for name, spelling in self._other_cases.items())
+            log.warning("%s: letter case is ignored, so we read %s. To keep them apart, use %s.", origin, pairs, option)
 
     def _refusal(self, name: str, origin: object) -> str:
         """The same for all of a class's rows, so that it is reported once."""
@@ -121,11 +143,11 @@ class ClassNames:
 
     def check_choices(self, origin: object) -> None:
         """After all labels are read: refuse a wanted or merged name that none of them has, as it may be mistyped."""
-        labels = {folded(label): label for label in self._meanings}
-        classes = {self._merged_into.get(key, label) for key, label in labels.items() if key not in _MARKS}
+        labels = {self._key(label): label for label in self._meanings}
+        classes = {self._merged_into.get(key, label) for key, label in labels.items() if folded(key) not in _MARKS}
         faults = Faults()
         for label, name in self._merges:
-            if folded(label) not in labels:
+            if self._key(label) not in labels:
                 hint = suggestion(label, labels.values())
                 faults.add(InputError(f"{origin}: there is no label '{label}' to merge into '{name}'. {hint}"))
         for name in self._wanted.values():

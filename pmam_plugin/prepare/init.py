@@ -1,7 +1,6 @@
 """`pmam init`: a data file from a folder of recordings and their label files."""
 
 import logging
-import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
@@ -11,7 +10,14 @@ from pathlib import Path
 from pmam_plugin.audio.decoding import audio_header
 from pmam_plugin.audio.finding import AudioFolder, report_passed_over
 from pmam_plugin.corpus import checks
-from pmam_plugin.corpus.data_file import DATA_FILE_NAME, DataOptions, Source, corpus_folder, write_data_file
+from pmam_plugin.corpus.data_file import (
+    DATA_FILE_NAME,
+    DataOptions,
+    Source,
+    corpus_folder,
+    relative_path,
+    write_data_file,
+)
 from pmam_plugin.corpus.duplicates import originals_of, sketch_all
 from pmam_plugin.corpus.splits import kind_of
 from pmam_plugin.errors import Faults, InputError, some_of
@@ -235,7 +241,7 @@ def _write(
     tags: Mapping[Path, set[str | Mark]],
     options: DataOptions,
 ) -> None:
-    audio_folder = Path(os.path.relpath(audio.path.resolve(), out.resolve()))
+    audio_folder = relative_path(audio.path.resolve(), out.resolve())
     filled = {split: paths for split, paths in splits.items() if paths}
     keep_a_copy(out)
     with corpus_folder(out) as draft:
