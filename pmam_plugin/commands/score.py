@@ -33,21 +33,24 @@ def evaluate(
     events: Annotated[Path | None, Option(help="A list of detected events.")] = None,
     durations: Annotated[Path | None, Option(help="Clip durations; by default, where the scores end.")] = None,
     allow_missing: Annotated[bool, Option("--allow-missing", help="Leave out clips that have no scores.")] = False,
+    class_names: Annotated[Path | None, Option(help="Names for labels, as in mid_to_display_name.tsv.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print every figure, as JSON.")] = False,
 ) -> None:
     """Score any system's frame scores or events against a reference."""
     from pmam_plugin.evaluation.evaluate import evaluate_events, evaluate_scores
 
     if scores and not events:
-        metrics = evaluate_scores(scores, reference, durations, allow_missing=allow_missing)
+        metrics = evaluate_scores(scores, reference, durations, allow_missing=allow_missing, class_names=class_names)
     elif events and not scores:
-        metrics = evaluate_events(events, reference, durations)
+        metrics = evaluate_events(events, reference, durations, class_names)
     else:
         raise InputError("Give either --scores or --events.")
     if as_json:
         print(json.dumps(metrics, indent=2))
         return
     print(text_table(metrics_table({"": metrics})))
+    if "psds1_macro" in metrics:
+        print(f"PSDS1 without the variance penalty, on the clips that have events: {metrics['psds1_macro']:.4f}")
     if unscored := metrics.get("unscored_classes"):
         print(f"Not scored, as the reference has no events of them: {some_of(unscored, 20)}.")
 

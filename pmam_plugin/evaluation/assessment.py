@@ -19,6 +19,7 @@ FEW_EVENTS = 5  # of a class: with fewer, its figures are mostly luck
 FEW_EVENTS_IN_ALL = 30
 # Shares of the way from the AP of constant scores to 1.
 NOT_LEARNED_UNDER, WEAK_UNDER = 0.1, 0.5
+USABLE = 0.5  # the precision and the recall that a class needs at its threshold to count as learned
 TOO_EASY = 0.9  # an AP of constant scores that leaves nothing to show
 CONFUSED_SHARE = 0.3  # of a false alarm, that another class must cover to be taken as its cause
 MISTAKES, MISTAKES_OF_A_KIND = 30, 3  # in all, and for each class
@@ -28,13 +29,14 @@ TOO_FEW, UNTESTED, ALWAYS_THERE = "too few to tell", "not tested", "too easy to 
 
 
 class ClassRow(NamedTuple):
-    """One row of the table by class. Precision, recall and false alarms are at the threshold."""
+    """One row of the table by class. What follows the APs is at the threshold, with events matched one to one."""
 
     training_events: int | None  # None where the training labels are not at hand
     training_tags: int | None
     events: int
     ap: float | None
     chance_ap: float | None  # that of constant scores
+    detected: int
     precision: float | None
     recall: float | None
     false_alarms: int
@@ -77,7 +79,10 @@ def assess(
     mistakes = {}
     for name, threshold in thresholds.items():
         counts = timeline.count(name, timeline.detections(name, timeline.tracks(name, scores)), HALF_OVERLAP)
-        tally = Tally.at(counts, threshold)
+        wrong = counts.wrong.above(threshold).spans
+        detected = len(counts.right.above(threshold).spans) + len(wrong)
+        matches = counts.matches(threshold)
+        tally = Tally(matches, detected - matches, len(counts.truth))
         ap = chance_ap = None
         if tally.positives:
             ap = average_precision(counts)
@@ -88,13 +93,14 @@ def assess(
             events=tally.positives,
             ap=ap,
             chance_ap=chance_ap,
+            detected=detected,
             precision=tally.precision,
             recall=tally.recall,
-            false_alarms=tally.false_alarms,
+            false_alarms=len(wrong),
             threshold=threshold,
-            verdict=_class_verdict(tally.positives, ap, chance_ap),
+            verdict=_class_verdict(tally, ap, chance_ap),
         )
-        false_alarms = _false_alarms(timeline, name, counts.wrong.above(threshold).spans, scores)
+        false_alarms = _false_alarms(timeline, name, wrong, scores)
         confusions[name] = dict(Counter(one.true_label for one in false_alarms if one.true_label).most_common())
         misses = _misses(timeline, name, counts.truth[~counts.found(threshold)], scores)
         mistakes[name] = _in_turn([false_alarms[:MISTAKES_OF_A_KIND], misses[:MISTAKES_OF_A_KIND]])
@@ -107,12 +113,14 @@ def assess(
     }
 
 
-def _class_verdict(events: int, ap: float | None, chance_ap: float | None) -> str:
+def _class_verdict(tally: Tally, ap: float | None, chance_ap: float | None) -> str:
     if ap is None or chance_ap is None:
         return UNTESTED
-    if events < FEW_EVENTS:
+    if tally.positives < FEW_EVENTS:
         return TOO_FEW
-    return _level(ap, chance_ap)
+    level = _level(ap, chance_ap)
+    usable = min(tally.precision or 0, tally.recall or 0) >= USABLE
+    return WEAK if level == LEARNED and not usable else level
 
 
 def _level(ap: float, chance_ap: float) -> str:
@@ -143,7 +151,7 @@ def _verdicts(rows: Mapping[str, ClassRow]) -> list[str]:
     for verdict, sentence in sentences.items():
         if names := [name for name, row in rows.items() if row.verdict == verdict]:
             verdicts.append(sentence.format(some_of(names, 10)))
-    if silent := [name for name, row in rows.items() if row.verdict in (LEARNED, WEAK) and not row.recall]:
+    if silent := [name for name, row in rows.items() if row.verdict == WEAK and not row.recall]:
         verdicts.append(f"Scored better than chance, but never found at their thresholds: {some_of(silent, 10)}.")
     return verdicts
 

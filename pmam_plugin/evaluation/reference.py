@@ -41,9 +41,15 @@ class Reference:
         return cls(events, durations, split.listed, split.missing, split.merged_events, unjudged)
 
     @classmethod
-    def read(cls, labels: Path, durations: Path | None = None, names: ClassNames | None = None) -> "Reference":
-        """From a table of strong labels, and one of durations if there is one. `names` spells the classes."""
-        by_file = read_timed(labels, names)
+    def read(
+        cls,
+        labels: Path,
+        durations: Path | None = None,
+        names: ClassNames | None = None,
+        columns: Mapping[str, str] | None = None,
+    ) -> "Reference":
+        """From a table of strong labels, and one of durations if there is one. The rest is as for `read_timed`."""
+        by_file = read_timed(labels, names, columns)
         by_clip = {clip: by_file[name] for clip, name in ids_of(by_file, labels).items()}
         events = {clip: hard_events(found.events) for clip, found in by_clip.items()}
         if not any(events.values()):

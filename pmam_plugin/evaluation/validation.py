@@ -19,18 +19,22 @@ OTHER_UNIT = 200  # times as long, which no system's events are
 _UNIT_HINT = "All times must be in seconds."
 
 
-def match_clips(names: Collection[str], clips: Collection[str], origin: object) -> dict[str, str]:
+def match_clips(
+    names: Collection[str], clips: Collection[str], origin: object, aliases: Mapping[str, str] | None = None
+) -> dict[str, str]:
     """For each of a system's names, the reference's clip that it means, or the name itself if there is none.
 
     Letter case, the encoding of accents and an audio suffix do not matter, and one side may give fewer folders.
+    `aliases` has clips by further names.
     """
     by_file_name = defaultdict(list)
     for clip in sorted(set(clips) - set(names)):
         by_file_name[_parts(clip)[0]].append(clip)
     matched: dict[str, str] = {}
     for name in names:
-        parts = _parts(name)
-        alike = [name] if name in clips else by_file_name[parts[0]]
+        meant = aliases.get(name, name) if aliases else name
+        parts = _parts(meant)
+        alike = [meant] if meant in clips else by_file_name[parts[0]]
         fitting = [clip for clip in alike if _parts(clip) == parts] or [
             clip for clip in alike if all(ours == theirs for ours, theirs in zip(parts, _parts(clip), strict=False))
         ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from pmam_plugin.corpus.splits import FURTHER_TEST, TEST_SPLITS
 
-HEADLINES = ("event_map", "psds1", "psds2", "collar_f1", "intersection_f1", "segment_f1", "mpauc")
+HEADLINES = ("event_map", "file_map", "psds1", "psds2", "collar_f1", "intersection_f1", "segment_f1", "mpauc")
 TextRows = list[list[str]]  # the first row is the header
 
 
@@ -33,8 +33,11 @@ def metrics_table(by_label: Mapping[str, Mapping[str, Any]]) -> TextRows:
 def class_table(assessment: Mapping[str, Any]) -> TextRows:
     """A row for each class. The columns for training labels are there if there were any of their kind."""
     by_class = assessment["by_class"]
-    counts = {"training_events": "training events", "training_tags": "tags", "events": f"{assessment['split']} events"}
+    counts = {"training_events": "training events", "training_tags": "tags"}
     counts = {key: title for key, title in counts.items() if any(row[key] for row in by_class.values())}
+    counts["events"] = f"{assessment['split']} events"
+    if all("detected" in row for row in by_class.values()):  # a stored run may lack it
+        counts["detected"] = "detected"
     figures = {"ap": "AP", "precision": "precision", "recall": "recall", "threshold": "threshold"}
     return [["class", *counts.values(), *figures.values(), "verdict"]] + [
         [

@@ -7,6 +7,7 @@ from pmam_plugin.corpus.corpus import Recording
 from pmam_plugin.evaluation.assessment import assess
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.labels.events import Event
+from pmam_plugin.report.result_rows import class_table
 
 
 def events_of(name, start, count):
@@ -47,3 +48,32 @@ def test_what_constant_scores_would_find_does_not_count_as_learned():
     found = assess(dict.fromkeys(events, constant), Reference(events, dict.fromkeys(events, 1), 30), {"a": 0.5})
     assert found["by_class"]["a"]["ap"] == pytest.approx(2 / 3)
     assert found["by_class"]["a"]["verdict"] == "not learned"
+
+
+def test_joined_and_split_events_are_matched_one_to_one():
+    calls = [Event(number, number + 0.8, "joined") for number in range(10)]
+    pieces = events_of("split", 20, 6)
+    found = assess(
+        *one_clip([Event(0, 10, "joined"), *pieces], [*calls, Event(20, 31, "split")]), {"joined": 0.5, "split": 0.5}
+    )
+    figures = [
+        [row[key] for key in ("events", "detected", "precision", "recall")] for row in found["by_class"].values()
+    ]
+    assert figures == [[10, 1, 1, 0.1], [1, 6, 1 / 6, 1]]
+
+
+@pytest.mark.parametrize(
+    ("threshold", "detected", "verdict"),
+    [(0.1, "30", "weak"), (0.5, "10", "learned"), (0.8, "2", "weak"), (1, "0", "weak")],
+)
+def test_a_class_that_is_ranked_well_is_learned_only_if_its_threshold_finds_it(threshold, detected, verdict):
+    true = events_of("a", 0, 10)
+    scored = [event._replace(confidence=0.6) for event in true[2:]] + true[:2]
+    scored += [event._replace(confidence=0.2) for event in events_of("a", 30, 20)]
+    found = assess(*one_clip(scored, true), {"a": threshold}) | {"split": "test"}
+    header, row = class_table(found)
+    assert header[:4] == ["class", "test events", "detected", "AP"]
+    assert (row[1:4], row[-1]) == (["10", detected, "1.00"], verdict)
+
+    del found["by_class"]["a"]["detected"]  # as in a stored run
+    assert class_table(found) == [header[:2] + header[3:], row[:2] + row[3:]]

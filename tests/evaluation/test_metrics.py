@@ -6,9 +6,17 @@ import pytest
 import sed_eval
 import sed_scores_eval
 from made_up_systems import CLASSES, HALF, one_clip, random_system, tables
+from sklearn.metrics import average_precision_score
 
 from pmam_plugin.evaluation.metrics.psds import PSDS1, PSDS2
-from pmam_plugin.evaluation.metrics.summary import event_map, event_metrics, psds, score_metrics, segment_metrics
+from pmam_plugin.evaluation.metrics.summary import (
+    event_map,
+    event_metrics,
+    file_metrics,
+    psds,
+    score_metrics,
+    segment_metrics,
+)
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.labels.events import Event, merge_overlaps
@@ -128,6 +136,24 @@ def test_a_class_that_is_in_every_segment_has_no_auc_and_makes_no_nan():
     true = [Event(0, 100, "always"), Event(3, 5, "once")]
     assert segment_metrics(*one_clip(true, true))["mpauc"] == 1
     assert segment_metrics(*one_clip(true[:1], true[:1])) == {}
+
+
+@pytest.mark.parametrize(("seed", "levels"), list(itertools.product(range(3), [None, 5])))
+def test_file_map_is_scikit_learns_average_precision_of_the_clips_highest_scores(seed, levels):
+    scores, reference = random_system(seed, clips=30, levels=levels)
+    present = [[name in {event.label for event in reference.events[clip]} for name in CLASSES] for clip in scores]
+    expected = average_precision_score(present, [found.values.max(0) for found in scores.values()])
+    assert file_metrics(scores, reference) == {"file_map": pytest.approx(expected)}
+    assert expected < 1
+
+
+def test_file_map_ignores_what_was_not_judged_and_needs_a_clip_without_the_class():
+    scores, reference = one_clip([Event(1, 2, "a", 0.6)], [Event(1, 2, "a")])
+    assert file_metrics(scores, reference) == {}
+    scores["y"] = one_clip([Event(5, 6, "a", 0.9)], [])[0]["x"]
+    reference = replace(reference, events=reference.events | {"y": []})
+    assert file_metrics(scores, reference) == {"file_map": 0.5}
+    assert file_metrics(scores, replace(reference, unjudged={"y": [(4, 7)]})) == {"file_map": 1}
 
 
 def figures_of(metrics):

@@ -1,10 +1,8 @@
 """Matching events by their onsets and offsets."""
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from pmam_plugin.evaluation.metrics.counting.spans import Spans, pairs_in_ranges, reaches
+from pmam_plugin.evaluation.metrics.counting.spans import Spans, paired_off, pairs_in_ranges, reaches
 from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
 from pmam_plugin.evaluation.metrics.precision_recall import Tally
 
@@ -28,8 +26,6 @@ def collar_tally(timeline: Timeline, name: str, detected: Spans, *, rounded: boo
     onset_fits = allows(COLLAR, np.abs(found.onsets - true.onsets))
     offset_fits = allows(np.maximum(COLLAR, OFFSET_COLLAR_SHARE * true.lengths), np.abs(found.offsets - true.offsets))
     fits = onset_fits & offset_fits
-    pairs = (rows[fits].astype(np.int32), events[fits].astype(np.int32))
-    graph = csr_array((np.ones(fits.sum()), pairs), (len(detected), len(truth)))
-    matched = maximum_bipartite_matching(graph, perm_type="column") >= 0
+    matched = paired_off(rows[fits], events[fits], (len(detected), len(truth)))
     false_alarms = ~matched & ~timeline.slivers(name, detected)
     return Tally(int(matched.sum()), int(false_alarms.sum()), len(truth))

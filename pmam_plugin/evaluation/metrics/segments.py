@@ -50,11 +50,20 @@ class Segments(NamedTuple):
 
     def best_f1(self) -> float:
         """At the threshold that suits these very segments best."""
+        hits, detected = self._counts()
+        return float(np.max(2 * hits / (detected + len(self.positives)), initial=0))
+
+    def average_precision(self) -> float:
+        """The mean precision at which the positives are found, with no interpolation, as scikit-learn has it."""
+        hits, detected = self._counts()
+        return float(np.diff(hits, prepend=0) @ (hits / detected) / len(self.positives))
+
+    def _counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positives and all segments that are detected, at each positive's score from the highest down."""
         hits, false_alarms = _shares(self.positives), _shares(self.negatives)
         levels = falling_levels(hits)
         found = hits.at(levels) * len(self.positives)
-        detected = found + false_alarms.at(levels) * len(self.negatives)
-        return float(np.max(2 * found / (detected + len(self.positives)), initial=0))
+        return found, found + false_alarms.at(levels) * len(self.negatives)
 
 
 def segment_tally(timeline: Timeline, name: str, detected: Spans) -> Tally:

@@ -77,12 +77,28 @@ def score_metrics(
 
     metrics: Metrics = {"event_map": float(np.mean([figures["ap"] for figures in per_class.values()]))}
     with_events = reference.without_empty_clips()
+    all_have_events = len(with_events.events) == len(reference.events)
     for metric, scenario in SCENARIOS.items():
-        metrics[metric] = combine(rocs[metric], scenario).value
-        all_have_events = len(with_events.events) == len(reference.events)
-        metrics[f"{metric}_dcase"] = metrics[metric] if all_have_events else psds(scores, with_events, scenario).value
+        on_all_clips = combine(rocs[metric], scenario)
+        on_clips_with_events = on_all_clips if all_have_events else psds(scores, with_events, scenario)
+        metrics[metric] = on_all_clips.value
+        metrics[f"{metric}_dcase"] = on_clips_with_events.value
+        metrics[f"{metric}_macro"] = float(np.mean(list(on_clips_with_events.by_class.values())))
     unscored = set(scores[timeline.clips[0]].classes) - timeline.truth.keys()
     return metrics | _with_f1_scores(tallies, per_class, reference, unscored)
+
+
+def file_metrics(raw: Mapping[str, Scores], reference: Reference) -> Metrics:
+    """`file_map`, of which class is in which clip by its highest score. A class that is in every clip is left out."""
+    timeline = Timeline.of(reference, raw)
+    areas = []
+    for name, truth in timeline.truth.items():
+        joined = timeline.joined(name, timeline.tracks(name, raw))
+        peaks = np.maximum.reduceat(joined.values, joined.boundaries.searchsorted(timeline.starts, "right") - 1)
+        present = np.isin(np.arange(len(peaks)), timeline.clip_at(truth.onsets))
+        if not present.all():
+            areas.append(Segments(peaks[present], peaks[~present]).average_precision())
+    return {"file_map": float(np.mean(areas))} if areas else {}
 
 
 def segment_metrics(scores: Mapping[str, Scores], reference: Reference) -> Metrics:

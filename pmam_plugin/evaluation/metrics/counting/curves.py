@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmam_plugin.evaluation.metrics.counting.spans import Spans, pairs_in_ranges, reaches
+from pmam_plugin.evaluation.metrics.counting.spans import Spans, paired_off, reaches
 from pmam_plugin.evaluation.scores import Track
 
 
@@ -82,10 +82,7 @@ class Counts:
     def hits(self) -> Steps:
         """The levels at which a true event becomes covered (+1) or stops being so (-1)."""
         truth, found = self.truth, self.right
-        detections, events = pairs_in_ranges(
-            np.searchsorted(truth.offsets, found.spans.onsets, side="right"),
-            np.searchsorted(truth.onsets, found.spans.offsets),
-        )
+        detections, events = truth.overlapping(found.spans)
         found = found[detections]
         ends = np.minimum(found.spans.offsets, truth.offsets[events])
         coverage = found.steps(ends - np.maximum(found.spans.onsets, truth.onsets[events]))
@@ -112,6 +109,11 @@ class Counts:
     def found(self, threshold: float) -> np.ndarray:
         """Which true events are hit at this threshold."""
         return self.right.above(threshold).spans.cover(self.truth, self.truth_share)
+
+    def matches(self, threshold: float) -> int:
+        """How many right detections can each have a hit event of their own, at this threshold."""
+        right, hit = self.right.above(threshold).spans, self.truth[self.found(threshold)]
+        return int(paired_off(*hit.overlapping(right), (len(right), len(hit))).sum())
 
 
 def falling_levels(*steps: Steps) -> np.ndarray:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from pmam_plugin.evaluation.scores import TIME_DECIMALS, Track
 
@@ -45,6 +47,11 @@ class Spans:
         """Which of `others` share some time with a span."""
         return np.searchsorted(self.onsets, others.offsets) > np.searchsorted(self.offsets, others.onsets, side="right")
 
+    def overlapping(self, others: "Spans") -> tuple[np.ndarray, np.ndarray]:
+        """The places in `others` and in the spans of all pairs that share some time."""
+        first = np.searchsorted(self.offsets, others.onsets, side="right")
+        return pairs_in_ranges(first, np.searchsorted(self.onsets, others.offsets))
+
     def seconds_in(self, others: "Spans") -> np.ndarray:
         """How much of each of `others` the spans cover."""
         if not len(self):
@@ -74,3 +81,9 @@ def pairs_in_ranges(first: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np
     sizes = stop - first
     owners = np.repeat(np.arange(len(first)), sizes)
     return owners, np.repeat(stop - np.cumsum(sizes), sizes) + np.arange(len(owners))
+
+
+def paired_off(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Which rows get a column of their own, when as many of the given pairs as possible are taken one to one."""
+    graph = csr_array((np.ones(len(rows)), (rows.astype(np.int32), columns.astype(np.int32))), shape)
+    return maximum_bipartite_matching(graph, perm_type="column") >= 0
