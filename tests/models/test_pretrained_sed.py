@@ -121,3 +121,15 @@ def test_the_whole_network_equals_their_code(name, kind, tmp_path):
     for audio, theirs in torch.load(tmp_path / "outputs.pt"):
         with torch.no_grad():
             torch.testing.assert_close(backbone.embed(audio), theirs, atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_beats_with_fewer_layers_gives_what_those_give_inside_the_whole(beats_file):
+    whole, first = (beats.Beats.pretrained(str(beats_file), **options).eval() for options in ({}, {"layers": 1}))
+    outputs, audio = [], torch.randn(1, 16_000)
+    whole.encoder.layers[0].register_forward_hook(lambda _, inputs, output: outputs.append(output[0].transpose(0, 1)))
+    whole.embed(audio)
+    torch.testing.assert_close(first.embed(audio), outputs[0])
+    assert beats.Beats(**first.options).state_dict().keys() == first.state_dict().keys() < whole.state_dict().keys()
+    with pytest.raises(InputError, match="has 2 layers, so layers cannot be 3"):
+        beats.Beats.pretrained(str(beats_file), layers=3)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
-from pmam_plugin.models.backbones.base import Backbone, check_options
+from pmam_plugin.models.backbones.base import Backbone, check_options, layers_to_keep
 from pmam_plugin.models.convert.pretrained_sed import read_published, under
 from pmam_plugin.models.front_ends import BeatsMel
 
@@ -35,13 +35,14 @@ class Beats(Backbone):
     Args:
         cfg: The checkpoint's description of its architecture.
         padded_step: Let the front end's padding complete a last step, as models of format 1 were trained to.
+        layers: Keep only the first so many. By default all are kept.
     """
 
     max_seconds = 30.0
     allows_cuda_graph = True  # without its layer dropping, SpeechBrain's encoder does the same at every step
 
-    def __init__(self, cfg: dict[str, Any] | None = None, padded_step: bool = False) -> None:
-        super().__init__(cfg=cfg, padded_step=padded_step)
+    def __init__(self, cfg: dict[str, Any] | None = None, padded_step: bool = False, layers: int | None = None) -> None:
+        super().__init__(cfg=cfg, padded_step=padded_step, layers=layers)
         library = _library()
         # Its layer dropping draws from NumPy, where a run's seed does not reach.
         config = library.BEATsConfig({**(cfg or {}), "encoder_layerdrop": 0.0})
@@ -55,6 +56,8 @@ class Beats(Backbone):
         projects = config.embed_dim != self.width
         self.post_extract_proj = nn.Linear(config.embed_dim, self.width) if projects else nn.Identity()
         self.encoder = library.TransformerEncoder(config)
+        # Cut from the whole encoder, as each layer's residual is scaled by the depth that it was trained at.
+        self.encoder.layers = self.encoder.layers[:layers]
 
     @classmethod
     def pretrained(cls, weights: str | None, **options: Any) -> Self:
@@ -73,8 +76,11 @@ class Beats(Backbone):
                 cfg = PRETRAINED_SED_CFG
                 state = under("model.model.", checkpoint) | under("model.beats.", checkpoint)
             check_options(weights, options, {"cfg": cfg})
+            depth = _library().BEATsConfig(cfg).encoder_layers
+            layers = layers_to_keep(weights, options, depth)
             backbone = cls(**{**options, "cfg": cfg})
-            backbone.load_state_dict({k: v for k, v in state.items() if not k.startswith("predictor.")})
+            unused = ("predictor.", *(f"encoder.layers.{number}." for number in range(layers, depth)))
+            backbone.load_state_dict({name: value for name, value in state.items() if not name.startswith(unused)})
         except (KeyError, TypeError, AttributeError, RuntimeError) as error:
             raise InputError(f"{weights}: not a BEATs checkpoint ({error!r:.300})") from error
         return backbone
@@ -83,8 +89,8 @@ class Beats(Backbone):
         return list(self.encoder.layers)
 
     def forward(self, mel: Tensor) -> Tensor:
-        heard = mel[:, None, : self.mel_frames_covered(mel.shape[1])]
-        patches = self.layer_norm(self.patch_embedding(heard).flatten(2).mT)
+        covered = mel[:, None, : self.mel_frames_covered(mel.shape[1])]
+        patches = self.layer_norm(self.patch_embedding(covered).flatten(2).mT)
         return self.encoder(self.post_extract_proj(patches))[0].unflatten(1, (-1, self.frequency_patches))
 
     def mel_frames_covered(self, mel_frames: int) -> int:
