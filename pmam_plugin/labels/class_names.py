@@ -3,7 +3,7 @@
 import enum
 import logging
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pmam_plugin.audio.finding import folded
@@ -45,6 +45,11 @@ def _tidied(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
+def class_key(classes: Collection[str]) -> Callable[[str], str]:
+    """What to match names with those classes by. It ignores letter case, unless that is what tells some apart."""
+    return _tidied if len(set(map(folded, classes))) < len(set(classes)) else folded
+
+
 class ClassNames:
     """Gives each class one spelling, whatever its letter case. Once closed, it refuses new classes.
 
@@ -65,8 +70,7 @@ class ClassNames:
     ) -> None:
         self.closed = known is not None
         known = list(known or ())
-        keeps_case = keep_case or len(set(map(folded, known))) < len(set(known))
-        self._key = _tidied if keeps_case else folded
+        self._key = _tidied if keep_case else class_key(known)
         self.spellings = {self._key(name): name for name in known}
         self._wanted = {self._key(name): name for name in wanted}
         self._merges = [(label, name) for name, labels in (merged or {}).items() for label in labels]
@@ -79,6 +83,14 @@ class ClassNames:
         self._meanings: dict[str, Meaning] = {}
         self._other_cases: dict[str, str] = {}
         self._refusals: dict[str, str] = {}
+
+    @classmethod
+    def starting_with(cls, classes: Collection[str], origin: object) -> "ClassNames":
+        """Spelled as those classes are, and open to more."""
+        names = cls(keep_case=class_key(classes) is _tidied)
+        for name in classes:
+            names.resolve(name, origin)
+        return names
 
     def close(self) -> None:
         """Refuse new classes from now on."""
