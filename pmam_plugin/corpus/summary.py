@@ -8,7 +8,7 @@ from pmam_plugin.corpus.corpus import Corpus, Recording, Split
 from pmam_plugin.corpus.duplicates import find_copies
 from pmam_plugin.corpus.load import read_corpus, with_maestro
 from pmam_plugin.errors import Faults, some_of
-from pmam_plugin.labels.events import gaps
+from pmam_plugin.labels.events import gaps, total_seconds
 from pmam_plugin.terminal import text_table
 
 
@@ -40,16 +40,12 @@ def _notes(split: Split) -> list[str]:
         notes.append(f"{split.merged_events} events merged into overlapping ones of their class")
     if cut_off := [recording.path.name for recording in split.recordings if recording.cut_off]:
         notes.append(f"{len(cut_off)} files are cut off, and what survives is used: {some_of(cut_off)}")
-    if unjudged := sum(map(_seconds_judged_for_no_class, split.recordings)):
+    if unjudged := sum(total_seconds(gaps(one.judged_for_any, one.duration)) for one in split.recordings):
         share = unjudged / sum(recording.duration for recording in split.recordings)
         notes.append(f"{unjudged:.1f} s ({share:.1%}) are unknown or not annotated, and count in no loss and no score")
     if partly := [recording for recording in split.recordings if recording.judged_for]:
         notes.append(f"in {len(partly)} clips, only some of the classes were looked for")
     return notes
-
-
-def _seconds_judged_for_no_class(recording: Recording) -> float:
-    return sum(offset - onset for onset, offset in gaps(recording.judged_for_any, recording.duration))
 
 
 def describe_classes(corpus: Corpus) -> str:

@@ -49,6 +49,11 @@ def gaps(stretches: Iterable[Stretch], duration: float) -> list[Stretch]:
     return gaps
 
 
+def total_seconds(stretches: Iterable[Stretch]) -> float:
+    """The sum of their lengths."""
+    return sum(offset - onset for onset, offset in stretches)
+
+
 def union(stretches: Iterable[Stretch], duration: float) -> list[Stretch]:
     """What the stretches cover between 0 and `duration`, as sorted, disjoint ones."""
     return gaps(gaps(stretches, duration), duration)
