@@ -14,6 +14,7 @@ from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
 from pmam_plugin.evaluation.metrics.precision_recall import HALF_OVERLAP, Tally, average_precision
 from pmam_plugin.evaluation.reference import Reference, hard_events
 from pmam_plugin.evaluation.scores import Scores, Track
+from pmam_plugin.labels.events import Event
 
 FEW_EVENTS = 5  # of a class: with fewer, its figures are mostly luck
 FEW_EVENTS_IN_ALL = 30
@@ -100,9 +101,11 @@ def assess(
             threshold=threshold,
             verdict=_class_verdict(tally, ap, chance_ap),
         )
-        false_alarms = _false_alarms(timeline, name, wrong, scores)
+        false_alarms = _with_causes(_mistakes("false alarm", name, wrong, timeline, scores), wrong, timeline)
+        false_alarms.sort(key=lambda one: -one.score)
         confusions[name] = dict(Counter(one.true_label for one in false_alarms if one.true_label).most_common())
-        misses = _misses(timeline, name, counts.truth[~counts.found(threshold)], scores)
+        misses = _mistakes("missed", name, counts.truth[~counts.found(threshold)], timeline, scores)
+        misses.sort(key=lambda one: one.score)
         mistakes[name] = _in_turn([false_alarms[:MISTAKES_OF_A_KIND], misses[:MISTAKES_OF_A_KIND]])
     worst_first = sorted(rows, key=lambda name: (not rows[name].events, rows[name].ap or 0))
     return {
@@ -156,29 +159,25 @@ def _verdicts(rows: Mapping[str, ClassRow]) -> list[str]:
     return verdicts
 
 
-def _false_alarms(timeline: Timeline, name: str, wrong: Spans, scores: Mapping[str, Scores]) -> list[Mistake]:
-    """The surest first, each with the other class that covers most of it."""
+def _mistakes(kind: str, name: str, spans: Spans, timeline: Timeline, scores: Mapping[str, Scores]) -> list[Mistake]:
+    clips = [timeline.clips[place] for place in timeline.clip_at(spans.onsets)]
+    times = timeline.in_clips(spans).edges.reshape(-1, 2).tolist()
+    return [
+        Mistake(kind, name, clip, onset, offset, scores[clip].peak(Event(onset, offset, name)))
+        for clip, (onset, offset) in zip(clips, times, strict=True)
+    ]
+
+
+def _with_causes(false_alarms: list[Mistake], spans: Spans, timeline: Timeline) -> list[Mistake]:
+    """Each with the other class that covers most of its span."""
     classes = list(timeline.truth)
-    covering = timeline.covering(wrong, CONFUSED_SHARE)
-    causes = {
-        covering.spans[pair]: classes[covering.classes[pair]]
-        for pair in np.argsort(covering.seconds)  # the last one stays
-        if classes[covering.classes[pair]] != name
-    }
-    mistakes = [
-        Mistake("false alarm", name, clip, event.onset, event.offset, scores[clip].peak(event), causes.get(number))
-        for number, (clip, event) in enumerate(timeline.events(name, wrong))
-    ]
-    return sorted(mistakes, key=lambda mistake: -mistake.score)
-
-
-def _misses(timeline: Timeline, name: str, missed: Spans, scores: Mapping[str, Scores]) -> list[Mistake]:
-    """Those that score lowest first."""
-    misses = [
-        Mistake("missed", name, clip, event.onset, event.offset, scores[clip].peak(event))
-        for clip, event in timeline.events(name, missed)
-    ]
-    return sorted(misses, key=lambda miss: miss.score)
+    covering = timeline.covering(spans, CONFUSED_SHARE)
+    explained = list(false_alarms)
+    for pair in np.argsort(covering.seconds):  # the last one stays
+        place, cause = covering.spans[pair], classes[covering.classes[pair]]
+        if cause != explained[place].label:
+            explained[place] = explained[place]._replace(true_label=cause)
+    return explained
 
 
 def _in_turn(lists: Iterable[Sequence[Mistake]]) -> list[Mistake]:

@@ -14,6 +14,8 @@ RATIO_FLOOR = 1e-3  # keeps the ratio of two scores near zero from being large
 
 
 class Boxes(NamedTuple):
+    """Each box's row of scores, its times in seconds, and its mean score."""
+
     rows: np.ndarray
     onsets: np.ndarray
     offsets: np.ndarray
@@ -21,18 +23,12 @@ class Boxes(NamedTuple):
 
 
 def find_boxes(
-    boundaries: np.ndarray,
-    rows: np.ndarray,
-    step_filter_length: float = 0.48,
-    merge_abs: float = math.inf,
-    merge_rel: float = math.inf,
+    boundaries: np.ndarray, rows: np.ndarray, step_filter_length: float, merge_abs: float, merge_rel: float
 ) -> Boxes:
     """A gap is closed if it is near both of its neighbours by both thresholds."""
     half = step_filter_length / 2
-    times, (start, end) = (
-        np.unique(np.add.outer([-half, 0, half], boundaries).round(TIME_DECIMALS)),
-        boundaries[[0, -1]],
-    )
+    start, end = boundaries[[0, -1]]
+    times = np.unique(np.add.outer([-half, 0, half], boundaries).round(TIME_DECIMALS))
     times = np.concatenate([[start], times[(times > start + 1e-6) & (times < end - 1e-6)], [end]])
     # The step filter's output is linear between these times. Its slope there comes from three scores, so that
     # plateaus are found exactly instead of through the rounding of running sums.

@@ -23,13 +23,13 @@ def stock_metrics(
     scores: Mapping[str, Scores], desed: Reference, maestro: Reference, model: str = "teacher"
 ) -> dict[str, float]:
     """`scores` holds the post-processed clips of both test sets, and `model` goes into the names."""
-    # The stock stage never hears the clips without events, but psds_eval counts their hours.
-    heard = desed.without_empty_clips()
-    exact = score_metrics(scores, heard)
+    # The stock stage never scores the clips without events, but psds_eval counts their hours.
+    with_events = desed.without_empty_clips()
+    exact = score_metrics(scores, with_events)
     classes = tuple(desed.classes)
-    unheard = Scores(np.array([0, 1]), np.full((1, len(classes)), -np.inf), classes)
-    coarse = {clip: _at_operating_points(scores[clip]) if found else unheard for clip, found in desed.events.items()}
-    events = event_metrics({clip: scores[clip].events(0.5) for clip in heard.events}, desed)
+    silent = Scores(np.array([0, 1]), np.full((1, len(classes)), -np.inf), classes)
+    coarse = {clip: _at_operating_points(scores[clip]) if found else silent for clip, found in desed.events.items()}
+    events = event_metrics({clip: scores[clip].events(0.5) for clip in with_events.events}, desed)
     # psds_eval leaves a class that has no hit out of its average.
     detected = [figures["intersection_f1"] for figures in events["per_class"].values() if figures["intersection_f1"]]
     long_form = maestro_metrics(scores, maestro)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmam_plugin.evaluation.metrics.counting.curves import Steps, falling_levels
 from pmam_plugin.evaluation.metrics.counting.spans import Spans, pairs_in_ranges
 from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
 from pmam_plugin.evaluation.metrics.precision_recall import Tally
@@ -44,9 +43,8 @@ class Segments(NamedTuple):
         """The mean recall up to this false positive rate. None if either kind of segment is lacking."""
         if not (len(self.positives) and len(self.negatives)):
             return None
-        hits, false_alarms = _shares(self.positives), _shares(self.negatives)
-        levels = falling_levels(hits, false_alarms)
-        return Roc.best_of(false_alarms.at(levels), hits.at(levels)).area(limit)
+        hits, detected = self._counts()
+        return Roc.best_of((detected - hits) / len(self.negatives), hits / len(self.positives)).area(limit)
 
     def best_f1(self) -> float:
         """At the threshold that suits these very segments best."""
@@ -60,10 +58,9 @@ class Segments(NamedTuple):
 
     def _counts(self) -> tuple[np.ndarray, np.ndarray]:
         """The positives and all segments that are detected, at each positive's score from the highest down."""
-        hits, false_alarms = _shares(self.positives), _shares(self.negatives)
-        levels = falling_levels(hits)
-        found = hits.at(levels) * len(self.positives)
-        return found, found + false_alarms.at(levels) * len(self.negatives)
+        levels = np.unique(self.positives[np.isfinite(self.positives)])[::-1]
+        hits, false_alarms = (len(peaks) - np.sort(peaks).searchsorted(levels) for peaks in self)
+        return hits, hits + false_alarms
 
 
 def segment_tally(timeline: Timeline, name: str, detected: Spans) -> Tally:
@@ -77,8 +74,3 @@ def segment_tally(timeline: Timeline, name: str, detected: Spans) -> Tally:
 def _segments_in(spans: Spans) -> np.ndarray:
     """The onsets of the segments that share some time with a span."""
     return np.unique(pairs_in_ranges(np.floor(spans.onsets).astype(int), np.ceil(spans.offsets).astype(int))[1])
-
-
-def _shares(peaks: np.ndarray) -> Steps:
-    """The share of these segments that each level detects."""
-    return Steps(peaks, np.zeros(len(peaks)), np.ones(len(peaks)) / len(peaks))

@@ -24,13 +24,6 @@ class Tolerance(NamedTuple):
     gtc_threshold: float  # the share of a true event that right detections must cover
 
 
-class Placed(NamedTuple):
-    """An event, and the clip that it is in."""
-
-    clip: str
-    event: Event
-
-
 class Timeline:
     """Each clip starts on a whole second, and at least one second after the clip before it.
 
@@ -66,14 +59,6 @@ class Timeline:
             for event in events.get(clip, ()):
                 pairs[event.label].append((start + event.onset, start + event.offset))
         return {name: Spans.of(pairs[name]) for name in sorted(pairs)}
-
-    def events(self, name: str, spans: Spans) -> list[Placed]:
-        """Spans on the timeline, as events in their clips."""
-        times = self.in_clips(spans).edges.reshape(-1, 2).tolist()
-        return [
-            Placed(self.clips[clip], Event(onset, offset, name))
-            for clip, (onset, offset) in zip(self.clip_at(spans.onsets), times, strict=True)
-        ]
 
     def in_clips(self, spans: Spans) -> Spans:
         """Spans on the timeline, each counted from the start of its own clip."""
