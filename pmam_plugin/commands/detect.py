@@ -8,9 +8,12 @@ from typer import Argument, Option
 
 from pmam_plugin.errors import InputError
 
+Model = Annotated[Path, Argument(help="A run, a model's folder, hf://USER/MODEL, or ATST-F_strong_1.")]
+Found = Annotated[Path, Argument(help="A folder that `pmam predict` has written.")]
+
 
 def predict(
-    model: Annotated[Path, Argument(help="A run, or a model's folder.")],
+    model: Model,
     audio: Annotated[list[Path], Argument(help="Files or folders.")],
     out: Annotated[Path, Option(help="A new folder, or that of an earlier call to continue.")],
     method: Annotated[str | None, Option(help="median or sebb; by default the one that validated best.")] = None,
@@ -20,11 +23,13 @@ def predict(
     classes: Annotated[list[str] | None, Option(help="Only these classes, with commas; may be repeated.")] = None,
     scores: Annotated[bool, Option(help="Write the frame scores.")] = True,
     plot: Annotated[bool, Option("--plot", help="Also draw each recording with its events.")] = False,
-    channel: Annotated[int | None, Option(help="Listen to this one alone, counted from 1.")] = None,
+    channel: Annotated[int | None, Option(help="Use this one alone, counted from 1.")] = None,
     device: Annotated[str | None, Option(help="cpu, cuda:1, or cuda:0,cuda:1; by default a GPU, if any.")] = None,
     processes: Annotated[int | None, Option(help="To share the files; by default one for each device.")] = None,
     shard: Annotated[str, Option(help="K/N does the K-th of N shares; slurm takes it from a job array.")] = "1/1",
     precision: Annotated[str, Option(help="auto, fp32, bf16 or fp16.")] = "auto",
+    time_format: Annotated[str | None, Option(help="How paths give the start, such as %y%m%d-%H%M.")] = None,
+    group: Annotated[str | None, Option(help="A regular expression. Its match in a name is the site.")] = None,
 ) -> None:
     """Detect events in recordings of any length: tables, frame scores, and Audacity and Raven labels."""
     from pmam_plugin import prediction
@@ -43,6 +48,8 @@ def predict(
         shard=shard,
         processes=processes,
         devices=devices,
+        time_format=time_format,
+        group=group,
     )
     print(f"Events are in {out / 'events.tsv'}, and their counts in {out / 'counts.tsv'}")
     if faults:
@@ -62,7 +69,7 @@ def _thresholds(options: Sequence[str], classes: Sequence[str]) -> dict[str, flo
         try:
             value = float(number)
         except ValueError:
-            raise InputError(f"--threshold takes a number or CLASS=NUMBER, not '{option}'.") from None
+            raise InputError(f"A threshold is a number or CLASS=NUMBER, not '{option}'.") from None
         if name:
             by_class[name] = value
         else:
@@ -70,8 +77,20 @@ def _thresholds(options: Sequence[str], classes: Sequence[str]) -> dict[str, flo
     return for_all | by_class
 
 
+def threshold(
+    found: Found,
+    thresholds: Annotated[list[str], Argument(help="0 to 1 for all classes, or CLASS=0.8. With 0, all events return.")],
+) -> None:
+    """Leave the less confident events out of a folder of results, without scoring the audio again."""
+    from pmam_plugin.prediction.batch.folder import ResultsFolder
+
+    folder = ResultsFolder(found)
+    folder.set_least_confidences(_thresholds(thresholds, folder.classes))
+    print(f"The tables in {found} have {sum(len(entry.events) for entry in folder.results())} events.")
+
+
 def export(
-    model: Annotated[Path, Argument(help="A run, or a model's folder.")],
+    model: Model,
     out: Annotated[Path, Argument(help="A new file, such as model.onnx.")],
 ) -> None:
     """Write a detector as one ONNX file, from waveform to frame scores, which runs without this package."""
@@ -82,4 +101,4 @@ def export(
     print(f"Wrote {out}. On a test signal, ONNX Runtime's scores differ from ours by at most {difference:.0e}.")
 
 
-COMMANDS = (predict, export)
+COMMANDS = (predict, threshold, export)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from pmam_plugin.audio.decoding import audio_header, stream_audio
 from pmam_plugin.audio.finding import Input
-from pmam_plugin.audio.readers.header import Header
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Postprocessing
 from pmam_plugin.prediction.scorer import NO_AUDIO
@@ -18,7 +17,6 @@ class Progress(NamedTuple):
     """The next stretch of one file."""
 
     recording: Input
-    header: Header
     update: Update
     finished: bool
 
@@ -30,29 +28,21 @@ class Failure(NamedTuple):
     error: InputError
 
 
-class _Open(NamedTuple):
-    recording: Input
-    header: Header
-    scores: ScoreStream
-    events: Stream
-
-
 def detect_in_files(
     engines: Sequence[Engine], recordings: Iterable[Input], chosen: Postprocessing, channel: int | None = None
 ) -> Iterator[Progress | Failure]:
     """The files' scores and events, a stretch at a time. One file is finished before the next has any progress."""
-    under_way: deque[_Open] = deque()
+    under_way: deque[tuple[Input, Stream]] = deque()
     for recording in recordings:
         try:
-            header = audio_header(recording.path)
-            scores = ScoreStream(engines, header.sample_rate, recording.path)
-            under_way.append(_Open(recording, header, scores, Stream(scores, chosen)))
+            scores = ScoreStream(engines, audio_header(recording.path).sample_rate, recording.path)
+            under_way.append((recording, Stream(scores, chosen)))
             for chunk in stream_audio(recording.path, None, channel):
                 scores.feed(chunk)
                 yield from _progress(under_way)
             scores.feed(NO_AUDIO, last=True)
         except InputError as error:
-            if under_way and under_way[-1].recording is recording:
+            if under_way and under_way[-1][0] is recording:
                 under_way.pop()
             yield Failure(recording, error)
     for engine in engines:
@@ -60,11 +50,12 @@ def detect_in_files(
     yield from _progress(under_way)
 
 
-def _progress(under_way: deque[_Open]) -> Iterator[Progress]:
-    while under_way and under_way[0].scores.finished:
-        done = under_way.popleft()
-        yield Progress(done.recording, done.header, done.events.take(), finished=True)
-    if under_way:
-        update = under_way[0].events.take()
-        if len(update.scores.values):
-            yield Progress(under_way[0].recording, under_way[0].header, update, finished=False)
+def _progress(under_way: deque[tuple[Input, Stream]]) -> Iterator[Progress]:
+    while under_way:
+        recording, stream = under_way[0]
+        update = stream.take()
+        if stream.finished or len(update.scores.values):
+            yield Progress(recording, update, stream.finished)
+        if not stream.finished:
+            return
+        under_way.popleft()

@@ -186,6 +186,11 @@ class Stream:
         return self._scores.delay + self._filter.block + self._filter.context
 
     @property
+    def finished(self) -> bool:
+        """Whether the audio has ended and all of it is scored."""
+        return self._scores.finished
+
+    @property
     def ongoing(self) -> list[Event]:
         """Events that have begun and not yet ended."""
         return sorted(self._open.values())

@@ -1,12 +1,20 @@
 """The sliding-window engine: recordings are cut into windows, scored in shared batches, and joined again."""
 
+import functools
+import itertools
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.evaluation.scores import Scores
+
+BATCHES_AHEAD = 4  # for each thread, so that none runs dry while events are found and written
 
 
 class Window(NamedTuple):
@@ -15,6 +23,9 @@ class Window(NamedTuple):
     start: int  # in frames
     audio: np.ndarray  # at most one clip long
     embeddings: np.ndarray | None = None  # stored ones, of the recording's first clip
+
+
+ScoreWindows = Callable[[Sequence[Window]], Iterator[np.ndarray]]
 
 
 class WindowedRecording:
@@ -112,7 +123,7 @@ class Engine:
 
     def __init__(
         self,
-        score_windows: Callable[[Sequence[Window]], Iterator[np.ndarray]],
+        score_windows: ScoreWindows,
         grid: FrameGrid,
         classes: tuple[str, ...],
         overlap: int,
@@ -126,8 +137,8 @@ class Engine:
         self._batch_size = batch_size
         self._pad_last = pad_last
         self._queue: list[tuple[WindowedRecording, Window]] = []
-        self._running: list[tuple[WindowedRecording, Window]] = []
-        self._results: Iterator[np.ndarray] = iter(())
+        self._running: deque[Iterator[tuple[tuple[WindowedRecording, Window], np.ndarray]]] = deque()
+        self._most_running = 1
 
     def start(self, embeddings: np.ndarray | None = None) -> WindowedRecording:
         """Begin a recording, with its stored embeddings `[S,D]` if the network reads them."""
@@ -143,15 +154,44 @@ class Engine:
         """Score every window that waits, though the batch is not full."""
         if self._queue:
             self._launch_batch()
-        self._collect_batch()
+        while self._running:
+            self._collect_batch()
+
+    def use_threads(self, pool: Executor, threads: int) -> None:
+        """From now on, score several batches at once. Each holds the same windows as it would without."""
+        self._score_windows = functools.partial(_in_thread, pool, self._score_windows)
+        self._most_running = threads * BATCHES_AHEAD
 
     def _launch_batch(self) -> None:
-        self._collect_batch()
-        self._running = self._queue[: self._batch_size]
+        if len(self._running) == self._most_running:
+            self._collect_batch()
+        batch = self._queue[: self._batch_size]
         del self._queue[: self._batch_size]
-        self._results = self._score_windows([window for _, window in self._running])
+        self._running.append(zip(batch, self._score_windows([window for _, window in batch]), strict=True))
 
     def _collect_batch(self) -> None:
-        for (recording, window), scores in zip(self._running, self._results, strict=True):
+        for (recording, window), scores in self._running.popleft():
             recording.stitch(window, scores)
-        self._running = []
+
+
+def _in_thread(pool: Executor, score_windows: ScoreWindows, windows: Sequence[Window]) -> Iterator[np.ndarray]:
+    """Begins at once, and waits only when it is read."""
+    return itertools.chain.from_iterable(pool.map(lambda batch: list(score_windows(batch)), [windows]))
+
+
+@contextmanager
+def sharing_cores(engines: Sequence[Engine], threads: int) -> Iterator[None]:
+    """Divide torch's cores among that many threads of batches, as a small network cannot keep several busy."""
+    if threads == 1:
+        yield
+        return
+    cores = torch.get_num_threads()
+    torch.set_num_threads(max(cores // threads, 1))
+    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(torch.get_num_threads(),))
+    try:
+        for engine in engines:
+            engine.use_threads(pool, threads)
+        yield
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)

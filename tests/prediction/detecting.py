@@ -1,7 +1,10 @@
 """What the tests of prediction share."""
 
+import csv
+
 import numpy as np
 import soundfile
+from conftest import ROOT
 
 from pmam_plugin import Detector
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
@@ -23,3 +26,25 @@ def busy_detector(detector, recording):
 
 def spans(events):
     return [(round(event.onset, 6), round(event.offset, 6), event.label) for event in sorted(events)]
+
+
+def rows_of(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+def stored_detector():
+    """It finds Engine and Siren all over `bursts`."""
+    return Detector.load(ROOT / "tests/stored/format-2/pmam", "cpu", "fp32")
+
+
+def bursts(path, seed, seconds=1.0, comment=None):
+    """Write noise that swells and fades."""
+    samples = round(seconds * 16_000)
+    audio = np.random.default_rng(seed).uniform(-0.3, 0.3, samples) * np.sin(np.linspace(0, 9, samples)) ** 4
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with soundfile.SoundFile(path, "w", 16_000, 1) as file:
+        if comment:
+            file.comment = comment
+        file.write(audio)
+    return path

@@ -1,17 +1,19 @@
-import csv
+import threading
 from collections import Counter
 
 import numpy as np
 import pytest
 import soundfile
+import torch
 from conftest import noise, write_tone
-from detecting import busy_detector, joined_test_clips, spans
+from detecting import busy_detector, joined_test_clips, rows_of, spans
 
 from pmam_plugin import Detector, InputError, prediction
 from pmam_plugin.audio.finding import AudioFolder, name_inputs
 from pmam_plugin.evaluation.score_files import read_scores
 from pmam_plugin.labels.annotations import Annotations
 from pmam_plugin.labels.desed import read_strong
+from pmam_plugin.prediction import Scorer
 from pmam_plugin.prediction.batch import predict as recordings
 from pmam_plugin.prediction.batch.shards import Shard
 
@@ -46,8 +48,8 @@ def test_every_output_holds_the_same_events(busy, recording, tmp_path):
 
 
 def test_a_bad_file_is_reported_and_the_rest_finish(finished_run, tmp_path, pmam):
-    for name in ("a.wav", "b.wav", "d.wav"):
-        write_tone(tmp_path / "in" / name)
+    for seconds, name in enumerate(("a.wav", "d.wav"), 3):
+        write_tone(tmp_path / "in" / name, seconds)
     (tmp_path / "in/b.wav").write_bytes(b"no audio at all")
     (tmp_path / "in/._a.wav").write_bytes(b"litter")
     soundfile.write(tmp_path / "in/c.wav", np.append(noise(70), np.nan), 16_000, "FLOAT")
@@ -78,11 +80,6 @@ def season(recording, tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         soundfile.write(path, recording[number * 40_000 :][: 30_000 + 9000 * number], 16_000)
     return tmp_path / "season"
-
-
-def rows_of(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file, delimiter="\t"))
 
 
 def events_in(out):
@@ -124,7 +121,7 @@ def scored(monkeypatch):
     return names
 
 
-def test_it_continues_after_a_kill_and_takes_only_new_or_changed_files(busy, season, tmp_path, scored):
+def test_it_continues_after_a_kill_and_takes_only_new_files(busy, season, tmp_path, scored):
     out = tmp_path / "out"
     prediction.predict(busy, [season], out)
     (journal,) = (out / ".progress").glob("*.jsonl")
@@ -141,9 +138,9 @@ def test_it_continues_after_a_kill_and_takes_only_new_or_changed_files(busy, sea
     scored.clear()
     (moved / "day 0/0.wav").unlink()
     prediction.predict(busy, [moved], out)
-    write_tone(moved / "day 1/1.wav")
+    write_tone(moved / "day 1/5.wav", pitch=300)
     prediction.predict(busy, [moved], out)
-    assert scored == ["new.wav", "day 1/1.wav"]
+    assert scored == ["new.wav", "day 1/5.wav"]
     assert events_in(out).items() > expected_in(busy, moved).items()
     assert str(moved / "day 1/3.wav") in (out / "all.selections.txt").read_text()
 
@@ -190,6 +187,29 @@ def test_two_processes_give_what_one_gives(busy, season, tmp_path):
     assert list(prediction.predict(busy, [season], tmp_path / "out", devices=["cpu", "cpu"])) == ["bad.wav"]
     assert len(list((tmp_path / "out/.progress").glob("*.jsonl"))) == 2
     assert events_in(tmp_path / "out") == expected
+
+
+def test_threads_give_what_one_gives_to_the_bit(busy, recording, season, tmp_path, monkeypatch):
+    soundfile.write(season / "long.wav", np.tile(recording, 4), 16_000)
+    soundfile.write(season / "day 0/bad.wav", np.append(noise(70), np.nan), 16_000, "FLOAT")
+    score_clips, threads = Scorer.score_clips, set()
+
+    def noting(*arguments):
+        threads.add((threading.current_thread(), torch.get_num_threads()))
+        return score_clips(*arguments)
+
+    monkeypatch.setattr(Scorer, "score_clips", noting)
+    before = torch.get_num_threads()
+    try:
+        for cores in (1, 2):
+            torch.set_num_threads(cores)
+            assert list(prediction.predict(busy, [season], tmp_path / str(cores))) == ["day 0/bad.wav"]
+            assert torch.get_num_threads() == cores
+    finally:
+        torch.set_num_threads(before)
+    assert [cores for _, cores in threads] == [1, 1, 1]
+    for name in ("events.tsv", "scores/long.tsv", "scores/day 1/3.tsv"):
+        assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
 
 
 def test_the_command_takes_thresholds_classes_and_a_channel(finished_run, detector, tmp_path, pmam):

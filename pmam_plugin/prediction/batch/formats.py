@@ -1,41 +1,83 @@
 """Detections for people and other programs: files for each recording, and tables of them all."""
 
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
 
 from pmam_plugin.audio.decoding import stream_audio
+from pmam_plugin.audio.finding import Input
 from pmam_plugin.evaluation.scores import TIME_DECIMALS
 from pmam_plugin.files import replacing
 from pmam_plugin.labels.desed import STRONG_COLUMNS
 from pmam_plugin.labels.events import Event
-from pmam_plugin.labels.tables import write_table
+from pmam_plugin.labels.tables import as_text, write_table
 from pmam_plugin.prediction.batch.journal import Entry
+from pmam_plugin.prediction.batch.origins import Origins
 
+EVENTS, COUNTS, COUNTS_BY_HOUR = "events.tsv", "counts.tsv", "counts_by_hour.tsv"
+SELECTIONS, FAILED = "all.selections.txt", "failed.tsv"
 RAVEN_COLUMNS = (
     "Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)", "High Freq (Hz)", "Begin File",
     "Annotation", "Score",
 )  # fmt: skip
+EVENT_COLUMNS = (*STRONG_COLUMNS, "confidence", "datetime", "site")
+FAILURE_COLUMNS = ("filename", "cause")
 CONFIDENCE_DECIMALS = 4
+HOUR = timedelta(hours=1)
+SEPARATORS_AS_SPACES = str.maketrans("\t\r\n", "   ")
+
+
+def _write_unquoted(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    """Raven and Audacity split lines at tabs, and take quotation marks as part of a label."""
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        for row in rows:
+            file.write("\t".join(as_text(str(cell)).translate(SEPARATORS_AS_SPACES) for cell in row) + "\n")
+
+
+def _as_played(entry: Entry, seconds: float) -> float:
+    """Raven and Audacity play a time-expanded file as it is stored."""
+    return round(seconds * entry.time_expansion, TIME_DECIMALS)
 
 
 def write_audacity(path: Path, entry: Entry) -> None:
     """A label track."""
-    write_table(path, None, [(f"{event.onset:.6f}", f"{event.offset:.6f}", event.label) for event in entry.events])
+    rows = [
+        (f"{_as_played(entry, onset):.6f}", f"{_as_played(entry, offset):.6f}", label)
+        for onset, offset, label, _ in entry.events
+    ]
+    _write_unquoted(path, rows)
 
 
 def write_raven(path: Path, entry: Entry) -> None:
     """A selection table. Events have no frequency range, so selections span the band that the model takes."""
-    write_table(path, RAVEN_COLUMNS, [_selection(number, entry, event) for number, event in enumerate(entry.events, 1)])
+    rows = [_selection(number, entry, event) for number, event in enumerate(entry.events, 1)]
+    _write_unquoted(path, [RAVEN_COLUMNS, *rows])
 
 
 def _selection(number: int, entry: Entry, event: Event, file_start: float = 0.0) -> list[object]:
-    times = [round(file_start + time, TIME_DECIMALS) for time in (event.onset, event.offset)]
-    band = [0.0, entry.sample_rate / 2]
+    times = [round(file_start + time * entry.time_expansion, TIME_DECIMALS) for time in (event.onset, event.offset)]
+    band = [0.0, entry.sample_rate / entry.time_expansion / 2]
     confidence = round(event.confidence, CONFIDENCE_DECIMALS)
     return [number, "Spectrogram 1", 1, *times, *band, entry.recording.path.name, event.label, confidence]
+
+
+def write_raven_sequence(path: Path, entries: Sequence[Entry]) -> None:
+    """One selection table for all recordings. Its times run on through those that have events, as Raven joins them."""
+    _write_unquoted(path, _sequence_rows(entries))
+
+
+def _sequence_rows(entries: Sequence[Entry]) -> Iterator[Sequence[object]]:
+    yield (*RAVEN_COLUMNS, "Begin Path", "File Offset (s)")
+    number = 0
+    file_start = 0.0
+    for entry in entries:
+        for event in entry.events:
+            number += 1
+            yield [*_selection(number, entry, event, file_start), entry.recording.path, _as_played(entry, event.onset)]
+        if entry.events:
+            file_start += entry.duration * entry.time_expansion
 
 
 def write_plot(path: Path, entry: Entry) -> None:
@@ -50,32 +92,28 @@ def write_plot(path: Path, entry: Entry) -> None:
         figure.savefig(draft, format="png", dpi=120)
 
 
-class Format(NamedTuple):
-    """A kind of file for each recording."""
-
-    suffix: str
-    write: Callable[[Path, Entry], None]
-
-
-# By name, which is also the folder's.
-FORMATS = {
-    "audacity": Format(".txt", write_audacity),
-    "raven": Format(".selections.txt", write_raven),
-    "plots": Format(".png", write_plot),
-}
+# A recording's own files, by the names of their folders. Scores are written while it is scored.
+WRITERS = {"audacity": write_audacity, "raven": write_raven, "plots": write_plot}
+SUFFIXES = {"audacity": ".txt", "raven": ".selections.txt", "plots": ".png", "scores": ".tsv"}
+LABEL_FORMATS = ("audacity", "raven")
 
 
-def write_events(path: Path, entries: Sequence[Entry]) -> None:
-    """DESED's format, with a confidence. A recording with no events has a row of its own."""
-    write_table(path, (*STRONG_COLUMNS, "confidence"), (row for entry in entries for row in _event_rows(entry)))
+def own_file(kind: str, recording: Input) -> str:
+    """The path in the folder of a recording's file of that kind."""
+    return f"{kind}/{recording.id}{SUFFIXES[kind]}"
 
 
-def _event_rows(entry: Entry) -> Iterator[list[object]]:
-    for onset, offset, label, confidence in entry.events:
-        times = [round(onset, TIME_DECIMALS), round(offset, TIME_DECIMALS)]
-        yield [entry.recording.name, *times, label, round(confidence, CONFIDENCE_DECIMALS)]
-    if not entry.events:
-        yield [entry.recording.name, "", "", "", ""]
+def event_rows(entries: Sequence[Entry], origins: Origins) -> Iterator[Sequence[object]]:
+    """Under `EVENT_COLUMNS`. A recording with no events has a row of its own."""
+    for entry in entries:
+        name = entry.recording.name
+        start, site = entry.when_and_where(origins)
+        for onset, offset, label, confidence in entry.events:
+            times = [round(onset, TIME_DECIMALS), round(offset, TIME_DECIMALS)]
+            moment = (start + timedelta(seconds=onset)).isoformat(timespec="milliseconds") if start else ""
+            yield [name, *times, label, round(confidence, CONFIDENCE_DECIMALS), moment, site]
+        if not entry.events:
+            yield [name, "", "", "", "", "", site]
 
 
 def write_counts(path: Path, entries: Sequence[Entry], classes: Sequence[str]) -> None:
@@ -88,18 +126,26 @@ def _count_row(entry: Entry, classes: Sequence[str]) -> list[object]:
     return [entry.recording.name, round(entry.duration, TIME_DECIMALS), *(counts[name] for name in classes)]
 
 
-def write_raven_sequence(path: Path, entries: Sequence[Entry]) -> None:
-    """One selection table for all recordings. Its times run on through those that have events, as Raven joins them."""
-    write_table(path, (*RAVEN_COLUMNS, "Begin Path", "File Offset (s)"), _sequence_rows(entries))
-
-
-def _sequence_rows(entries: Sequence[Entry]) -> Iterator[list[object]]:
-    number = 0
-    file_start = 0.0
+def write_counts_by_hour(path: Path, entries: Sequence[Entry], classes: Sequence[str], origins: Origins) -> None:
+    """A row for each site and each hour in which it was recorded. An event counts in the hour of its onset."""
+    seconds: dict[tuple[str, str], float] = defaultdict(float)
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for entry in entries:
+        start, site = entry.when_and_where(origins)
+        if not start:
+            continue
+        end = start + timedelta(seconds=entry.duration)
+        hour = _hour_of(start)
+        while hour < end:
+            seconds[site, hour.isoformat()] += (min(hour + HOUR, end) - max(hour, start)).total_seconds()
+            hour += HOUR
         for event in entry.events:
-            number += 1
-            place = [str(entry.recording.path), round(event.onset, TIME_DECIMALS)]
-            yield _selection(number, entry, event, file_start) + place
-        if entry.events:
-            file_start += entry.duration
+            counts[site, _hour_of(start + timedelta(seconds=event.onset)).isoformat()][event.label] += 1
+    rows = (
+        [*key, round(seconds[key], TIME_DECIMALS), *(counts[key][name] for name in classes)] for key in sorted(seconds)
+    )
+    write_table(path, ("site", "hour", "seconds", *classes), rows)
+
+
+def _hour_of(moment: datetime) -> datetime:
+    return moment.replace(minute=0, second=0, microsecond=0)

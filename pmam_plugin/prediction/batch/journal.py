@@ -1,21 +1,24 @@
 """What `predict` has done in a folder, so that it can continue and several processes can share the work."""
 
+import hashlib
 import json
 import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 
-from pmam_plugin.audio.finding import Input, folded
-from pmam_plugin.errors import InputError
-from pmam_plugin.files import describing, file_stamp, locked, read_versioned, write_json
-from pmam_plugin.labels.events import Event
+import numpy as np
 
-JOURNAL = ".progress"
-JOURNAL_FORMAT = 1
-PATIENCE = 600  # seconds to wait for another process that writes the tables
+from pmam_plugin.audio.decoding import audio_header, read_stretch
+from pmam_plugin.audio.finding import Input
+from pmam_plugin.audio.identity import FEWEST_STEPS, recording_identity
+from pmam_plugin.errors import InputError
+from pmam_plugin.files import describing, file_stamp
+from pmam_plugin.labels.events import Event
+from pmam_plugin.prediction.batch.origins import Origins, start_in_metadata
 
 
 @dataclass(frozen=True)
@@ -23,94 +26,103 @@ class Entry:
     """The outcome for one recording."""
 
     recording: Input
-    stamp: list[int]  # from before it was read
+    stamp: list[int]  # the file's size and date
     duration: float = 0.0
     sample_rate: int = 0  # the file's or the model's, whichever is lower
     events: Sequence[Event] = ()
     fault: str | None = None
-    written: float = field(default_factory=time.time)
-
-    def moved_to(self, recording: Input) -> "Entry":
-        """A newer entry, for the same file in another place."""
-        return replace(self, recording=recording, written=time.time())
-
-    def as_line(self) -> str:
-        """One line of JSON."""
-        return json.dumps(vars(self), default=str) + "\n"
+    is_scored: bool = True
+    identity: str = ""
+    opening: str = ""  # a digest of its first second, which stays as a file grows
+    time_expansion: int = 1
+    start: str = ""  # in ISO 8601, from its metadata or from a name that it had
+    given_as: str = ""  # its path in the folder that was given, which `recording.name` is unless that was taken
 
     @classmethod
-    def from_line(cls, line: str) -> "Entry":
-        """The reverse of `as_line`."""
-        content = json.loads(line)
-        path, name, identifier = content.pop("recording")
-        events = [Event(*event) for event in content.pop("events")]
-        return cls(Input(Path(path), name, identifier), events=events, **content)
+    def before_scoring(cls, recording: Input) -> "Entry":
+        """What the file itself tells."""
+        header = audio_header(recording.path)
+        opening = read_stretch(recording.path, 0, 1)
+        is_telling = np.count_nonzero(np.diff(opening)) >= FEWEST_STEPS
+        return cls(
+            recording,
+            file_stamp(recording.path),
+            header.duration,
+            header.sample_rate,
+            is_scored=False,
+            identity=recording_identity(recording.path),
+            opening=hashlib.sha256(opening.tobytes()).hexdigest()[:16] if is_telling else "",
+            time_expansion=header.time_expansion,
+            start=str(start_in_metadata(header) or ""),
+            given_as=recording.name,
+        )
+
+    def with_results_of(self, other: "Entry") -> "Entry":
+        """The same file, with the name and the events of an earlier entry."""
+        named = other.recording._replace(path=self.recording.path)
+        results = {key: getattr(other, key) for key in ("duration", "sample_rate", "events", "is_scored")}
+        return replace(self, recording=named, **results)
+
+    @property
+    def is_done(self) -> bool:
+        """Whether it belongs in the tables."""
+        return self.is_scored and not self.fault
+
+    def when_and_where(self, origins: Origins) -> tuple[datetime | None, str]:
+        """Its start and its site."""
+        path = self.recording.path
+        return origins.start(path, self.start), origins.site(path, self.given_as or self.recording.name)
+
+    def is_there(self) -> bool:
+        """Whether its path still holds this recording."""
+        with suppress(InputError):
+            return recording_identity(self.recording.path) == self.identity
+        return False
 
 
-@dataclass(frozen=True)
 class Journal:
-    """A hidden folder beside the outputs. Each process adds a line to a file of its own for each recording."""
+    """Lines of JSON in a hidden folder beside the outputs. Each process appends to a file of its own."""
 
-    folder: Path
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._own_file = folder / f"{uuid.uuid4().hex}.jsonl"
+        self._results = folder.parent.resolve()
 
-    @classmethod
-    def open(cls, out: Path, settings: Mapping[str, object]) -> "Journal":
-        """`out` is new or empty, or was begun with the same `settings`."""
-        present = [path.name for path in out.iterdir()] if out.is_dir() else []
-        if out.is_file() or (present and JOURNAL not in present):
-            raise InputError(f"{out}: already holds something. Choose a new or empty folder.")
-        journal = cls(out / JOURNAL)
-        journal.folder.mkdir(parents=True, exist_ok=True)
-        record = journal.folder / "settings.json"
-        with journal.locked("tables", PATIENCE):
-            if not record.exists():
-                write_json(record, {"format": JOURNAL_FORMAT, **settings})
-        earlier = read_versioned(record, JOURNAL_FORMAT)
-        if differing := [key for key, value in settings.items() if earlier.get(key) != value]:
-            raise InputError(f"{out}: was begun with another choice of {' and '.join(differing)}. Choose a new folder.")
-        return journal
+    def append(self, entry: Entry) -> None:
+        """Record an outcome, once the recording's own files are in place."""
+        line = vars(entry) | {"written": time.time(), "results": self._results}
+        with self._own_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line, default=str) + "\n")
 
-    def locked(self, name: str, patience: float) -> AbstractContextManager[None]:
-        """Keep out other processes that ask for the same name."""
-        return locked(self.folder / f"{name}.lock", self.folder.parent, patience)
-
-    def new_file(self) -> Path:
-        """For one process to `append` to."""
-        return self.folder / f"{uuid.uuid4().hex}.jsonl"
-
-    def entries(self) -> dict[str, Entry]:
-        """By name and in the order of the names, the latest entry of each recording."""
+    def entries(self) -> list[Entry]:
+        """In the order of their names. A later entry replaces one with the same name or the same sound."""
         found = []
-        for file in self.folder.glob("*.jsonl"):
+        for file in self._folder.glob("*.jsonl"):
             with describing(file), file.open(encoding="utf-8") as lines:
-                found += [Entry.from_line(line) for line in lines if line.endswith("\n")]  # a kill may tear the last
-        found.sort(key=lambda entry: (entry.recording.name, entry.written))
-        return {entry.recording.name: entry for entry in found}
+                found += [self._parse(line) for line in lines if line.endswith("\n")]  # a kill may tear the last
+        by_name: dict[str, Entry] = {}
+        names: dict[str, str] = {}  # by identity
+        for _, entry in sorted(found, key=lambda pair: pair[0]):
+            earlier = by_name.get(names.get(entry.identity, ""))
+            if entry.identity and earlier and earlier.identity == entry.identity:
+                del by_name[earlier.recording.name]
+            by_name[entry.recording.name] = entry
+            names[entry.identity] = entry.recording.name
+        return [by_name[name] for name in sorted(by_name)]
+
+    def _parse(self, line: str) -> tuple[float, Entry]:
+        content = json.loads(line)
+        written = content.pop("written")
+        path, name, identifier = content.pop("recording")
+        path = _after_move(Path(path), Path(content.pop("results", self._results)), self._results)
+        events = [Event(*event) for event in content.pop("events")]
+        return written, Entry(Input(path, name, identifier), events=events, **content)
 
 
-def append(file: Path, entry: Entry) -> None:
-    """Record an outcome, once the recording's own output files are in place."""
-    with file.open("a", encoding="utf-8") as lines:
-        lines.write(entry.as_line())
-
-
-def under_their_names(recordings: Iterable[Input], entries: Mapping[str, Entry]) -> list[Input]:
-    """A recording keeps the name that it had, and one whose name another has taken is called by its whole path."""
-    by_path = {entry.recording.path: entry.recording for entry in entries.values()}
-    taken = {folded(key) for known in by_path.values() for key in (known.name, known.id)}
-    named = []
-    for recording in recordings:
-        if recording.path in by_path:
-            named.append(by_path[recording.path])
-        elif recording.name in entries and _has_moved(entries[recording.name], recording.path):
-            named.append(entries[recording.name].recording._replace(path=recording.path))
-        elif taken.isdisjoint({folded(recording.name), folded(recording.id)}):
-            named.append(recording)
-        else:
-            whole = recording.path.relative_to(recording.path.anchor).as_posix()
-            named.append(Input(recording.path, whole, whole))
-    return named
-
-
-def _has_moved(entry: Entry, path: Path) -> bool:
-    return entry.stamp == file_stamp(path) and not entry.recording.path.exists()
+def _after_move(path: Path, results_then: Path, results_now: Path) -> Path:
+    """Where a recording is, if it was moved in one folder with the results."""
+    if results_then != results_now and not path.exists():
+        for then, now in zip(results_then.parents, results_now.parents, strict=False):
+            if path.is_relative_to(then) and (now / path.relative_to(then)).exists():
+                return now / path.relative_to(then)
+    return path

@@ -1,38 +1,44 @@
 """Working through recordings, where a bad one stops nothing but itself and a kill loses only the file at hand."""
 
+import itertools
 import logging
+import math
 import multiprocessing
 import os
 import shutil
 import threading
+import uuid
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from pmam_plugin.audio.finding import Input, name_inputs
+from pmam_plugin.audio.finding import name_inputs
 from pmam_plugin.errors import InputError, PmamError, suggestion
 from pmam_plugin.evaluation.score_files import write_scores
-from pmam_plugin.files import file_stamp, fingerprint
-from pmam_plugin.hardware import choose_device
+from pmam_plugin.files import fingerprint, locked
+from pmam_plugin.hardware import choose_device, inference_batch
 from pmam_plugin.kernels.allocator import reuse_freed_memory
 from pmam_plugin.labels.events import Event
-from pmam_plugin.labels.tables import write_table
-from pmam_plugin.prediction.batch.formats import FORMATS, write_counts, write_events, write_raven_sequence
-from pmam_plugin.prediction.batch.journal import PATIENCE, Entry, Journal, append, under_their_names
+from pmam_plugin.prediction.batch.folder import ResultsFolder
+from pmam_plugin.prediction.batch.format_1 import Unidentified
+from pmam_plugin.prediction.batch.formats import LABEL_FORMATS, WRITERS, own_file
+from pmam_plugin.prediction.batch.journal import Entry
+from pmam_plugin.prediction.batch.origins import Origins
 from pmam_plugin.prediction.batch.shards import Shard, balanced
 from pmam_plugin.prediction.detector import Detector
 from pmam_plugin.prediction.many_files import Failure, detect_in_files
+from pmam_plugin.prediction.windows import sharing_cores
 from pmam_plugin.terminal import progress
 
 log = logging.getLogger(__name__)
 
-EVENTS, COUNTS, SELECTIONS, FAILED = "events.tsv", "counts.tsv", "all.selections.txt", "failed.tsv"
-SCORES = "scores"
+MAX_THREADS = 8  # each holds a batch's activations, and more would wait for the one that reads and writes
+BATCHES_A_THREAD = 2  # at least
 
 
 @dataclass(frozen=True)
@@ -40,23 +46,11 @@ class _Job:
     """What every process that works for one call of `predict` is told."""
 
     out: Path
-    journal: Journal
     drafts: Path
     method: str | None
     formats: tuple[str, ...]
     scores: bool
-
-    def outputs(self, recording: Input) -> dict[str, Path]:
-        """A recording's own files, by the names of their folders."""
-        suffixes = {name: FORMATS[name].suffix for name in self.formats}
-        if self.scores:
-            suffixes[SCORES] = ".tsv"
-        return {name: self.out / name / (recording.id + suffix) for name, suffix in suffixes.items()}
-
-    def has_done(self, recording: Input, entry: Entry | None) -> bool:
-        if entry is None or entry.fault or entry.stamp != file_stamp(recording.path):
-            return False
-        return all(path.exists() for path in self.outputs(recording).values())
+    unidentified: Unidentified
 
 
 def predict(
@@ -65,11 +59,13 @@ def predict(
     out: str | Path,
     *,
     method: str | None = None,
-    formats: Collection[str] = ("audacity", "raven"),
+    formats: Collection[str] = LABEL_FORMATS,
     scores: bool = True,
     shard: str = "1/1",
     processes: int | None = None,
     devices: Sequence[str] = (),
+    time_format: str | None = None,
+    group: str | None = None,
 ) -> dict[str, str]:
     """Detect events in files, and write the folder of `pmam predict`. The same call again does only what is left.
 
@@ -83,32 +79,39 @@ def predict(
         shard: "K/N" does the K-th of N shares of the files, and "slurm" that of this task in its job array.
         processes: by default one for each device. A script that asks for more needs `if __name__ == "__main__":`.
         devices: for the processes to take in turn, such as ["cuda:0", "cuda:1"]. By default the detector's.
+        time_format: how paths give a recording's start, such as "%y%m%d-%H%M". The folder remembers it.
+        group: a regular expression, whose match in a recording's name is its site. The folder remembers it.
 
     Returns:
         What was wrong with the files that could not be read, by their names.
     """
-    if unknown := sorted(set(formats) - FORMATS.keys()):
-        raise InputError(f"There is no format '{unknown[0]}'. {suggestion(unknown[0], FORMATS)}")
+    if unknown := sorted(set(formats) - WRITERS.keys()):
+        raise InputError(f"There is no format '{unknown[0]}'. {suggestion(unknown[0], WRITERS)}")
     if processes is not None and processes < 1:
         raise InputError(f"The number of processes is at least 1, not {processes}.")
     detector.require_backbones()
     part = Shard.parse(shard)
     places = [str(choose_device(device)) for device in devices]
     found = name_inputs(map(Path, inputs))
-    journal = Journal.open(Path(out), _settings(detector, method))
-    part_name = f"shard-{part.number}-of-{part.total}"
-    job = _Job(Path(out), journal, journal.folder / part_name, method, tuple(formats), scores)
-    with journal.locked(part_name, patience=0):
-        shutil.rmtree(job.drafts, ignore_errors=True)
-        job.drafts.mkdir(exist_ok=True)
-        waiting = _waiting(job, found, part)
+    given = {recording.path for recording in found}
+    Origins(time_format, group).check(found)
+    folder = ResultsFolder.begin(Path(out), _settings(detector, method), list(detector.chosen(method).filters))
+    drafts = folder.records / f"shard-{part.number}-of-{part.total}"
+    job = _Job(folder.path, drafts, method, tuple(formats), scores, Unidentified(folder.journal.entries()))
+    with locked(drafts.with_suffix(".lock"), folder.path):
+        shutil.rmtree(drafts, ignore_errors=True)
+        drafts.mkdir(exist_ok=True)
+        with folder.locked():
+            folder.remember(time_format=time_format, group=group)
+            own = part.of(found, folder.records)
         try:
+            waiting = _left_to_do(job, folder, folder.take_in(own, given))
             if places or (processes or 1) > 1:
                 return _in_processes(job, detector, balanced(waiting, processes or len(places)), places)
-            return _work(job, detector, waiting)
+            return _work(job, folder, detector, waiting)
         finally:  # an interruption keeps the files that were finished
-            shutil.rmtree(job.drafts, ignore_errors=True)
-            _write_tables(job, found, list(detector.chosen(method).filters))
+            shutil.rmtree(drafts, ignore_errors=True)
+            folder.write_tables(given, raven="raven" in formats)
 
 
 def _settings(detector: Detector, method: str | None) -> dict[str, object]:
@@ -123,72 +126,89 @@ def _settings(detector: Detector, method: str | None) -> dict[str, object]:
     }
 
 
-def _waiting(job: _Job, found: Sequence[Input], part: Shard) -> list[Input]:
-    entries = job.journal.entries()
-    own = under_their_names(part.of(found), entries)
-    waiting = []
-    record = job.journal.new_file()
-    for recording in own:
-        entry = entries.get(recording.name)
-        if not job.has_done(recording, entry):
-            waiting.append(recording)
-        elif entry and entry.recording != recording:
-            append(record, entry.moved_to(recording))
-    if len(waiting) < len(own):
-        log.info("%d of the %d files are done already.", len(own) - len(waiting), len(own))
+def _left_to_do(job: _Job, folder: ResultsFolder, entries: Sequence[Entry]) -> list[Entry]:
+    """Those that are new, or that lack an output."""
+    kinds = [*job.formats, "scores"] if job.scores else job.formats
+    waiting = [entry for entry in entries if not entry.is_done or folder.missing(entry, kinds)]
+    if len(waiting) < len(entries):
+        log.info("%d of the %d files are done already.", len(entries) - len(waiting), len(entries))
     return waiting
 
 
-def _work(job: _Job, detector: Detector, recordings: Sequence[Input], line: int = 0) -> dict[str, str]:
+def _work(
+    job: _Job, folder: ResultsFolder, detector: Detector, entries: Sequence[Entry], line: int = 0
+) -> dict[str, str]:
     """Work through the recordings in this process, with a progress bar on that line."""
-    record = job.journal.new_file()
     faults = {}
-    with progress(None, "files", total=len(recordings), position=line, miniters=0) as bar:
-        for entry in _entries(job, detector, recordings, job.drafts / record.name, bar):
+    to_score = []
+    without_scoring = []
+    for entry in entries:
+        is_settled = entry.fault or (entry.is_scored and not (job.scores and folder.missing(entry, ["scores"])))
+        (without_scoring if is_settled else to_score).append(entry)
+    with progress(None, "files", total=len(entries), position=line, miniters=0) as bar:
+        for entry in itertools.chain(without_scoring, _scored(job, folder, detector, to_score, bar)):
             if entry.fault:
                 log.warning("%s", entry.fault)
                 faults[entry.recording.name] = entry.fault
-            append(record, entry)
+            else:
+                folder.write_own_files(entry, folder.missing(entry, job.formats))
+            folder.journal.append(entry)
             bar.update()
     return faults
 
 
-def _entries(job: _Job, detector: Detector, recordings: Sequence[Input], draft: Path, bar: tqdm) -> Iterator[Entry]:
-    """Write each recording's own files, and then yield its entry."""
+def _scored(
+    job: _Job, folder: ResultsFolder, detector: Detector, entries: Sequence[Entry], bar: tqdm
+) -> Iterator[Entry]:
+    """Each recording's entry, once its scores and the files that it had already are up to date."""
     chosen = detector.chosen(job.method)
-    stamps = {recording: file_stamp(recording.path) for recording in recordings}
+    by_recording = {entry.recording: entry for entry in entries}
+    highest_rate = max(member.grid.sample_rate for member in detector.members)
+    draft = job.drafts / uuid.uuid4().hex
     events: list[Event] = []
-    for step in detect_in_files(detector.engines(), recordings, chosen, detector.channel):
-        if isinstance(step, Failure):
-            yield Entry(step.recording, stamps[step.recording], fault=str(step.error))
-            continue
-        begins = not step.update.scores.boundaries[0]
-        if begins:
-            events = []
-        events += step.update.events
-        if job.scores:
-            write_scores(draft, step.update.scores.only(chosen.filters), append=not begins)
-        if step.finished:
-            sample_rate = min(step.header.sample_rate, max(member.grid.sample_rate for member in detector.members))
-            entry = Entry(step.recording, stamps[step.recording], step.update.scores.end, sample_rate, sorted(events))
-            _write_own_files(job, entry, draft)
+    engines = detector.engines()
+    with sharing_cores(engines, _threads(detector, entries)):
+        for step in detect_in_files(engines, list(by_recording), chosen, detector.channel):
+            entry = by_recording[step.recording]
+            if isinstance(step, Failure):
+                yield replace(entry, fault=str(step.error))
+                continue
+            raw = step.update.scores
+            begins = not raw.boundaries[0]
+            events = [] if begins else events
+            events += step.update.events
+            if job.scores:
+                write_scores(draft, raw.only(chosen.filters), append=not begins)
+            if not step.finished:
+                bar.set_postfix_str(f"{entry.recording.name}: {raw.end / entry.duration:.0%}", False)
+                bar.update(0)
+                continue
+            is_new = not entry.is_scored
+            if is_new:
+                sample_rate = min(entry.sample_rate, highest_rate)
+                entry = replace(entry, duration=raw.end, sample_rate=sample_rate, events=sorted(events), is_scored=True)
+                if earlier := job.unidentified.recognise(entry):
+                    entry, is_new = entry.with_results_of(earlier), False
+                else:
+                    folder.write_own_files(entry, folder.present(entry, WRITERS))
+            if job.scores and (is_new or folder.missing(entry, ["scores"])):
+                folder.outputs.place(own_file("scores", entry.recording), draft)
             yield entry
-        else:
-            bar.set_postfix_str(f"{step.recording.name}: {step.update.scores.end / step.header.duration:.0%}", False)
-            bar.update(0)
 
 
-def _write_own_files(job: _Job, entry: Entry, scores_draft: Path) -> None:
-    for name, path in job.outputs(entry.recording).items():
-        if name == SCORES:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            scores_draft.replace(path)
-        else:
-            FORMATS[name].write(path, entry)
+def _threads(detector: Detector, entries: Sequence[Entry]) -> int:
+    """How many batches to score at once. A small job is quicker with all cores on each batch."""
+    first = detector.members[0]
+    # Scoring turns training off and on again, which another thread must not see.
+    if first.device.type != "cpu" or any(part.training for one in detector.members for part in one.model.modules()):
+        return 1
+    window = first.grid.samples / first.grid.sample_rate
+    batches = sum(math.ceil(entry.duration / window) for entry in entries) // inference_batch(first.device)
+    return max(min(torch.get_num_threads(), MAX_THREADS, batches // BATCHES_A_THREAD), 1)
 
 
 def _in_processes(
-    job: _Job, detector: Detector, shares: Sequence[Sequence[Input]], devices: Sequence[str]
+    job: _Job, detector: Detector, shares: Sequence[Sequence[Entry]], devices: Sequence[str]
 ) -> dict[str, str]:
     if not shares:
         return {}
@@ -198,10 +218,8 @@ def _in_processes(
     detector.save(job.drafts / "model")
     with ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn"), _watch_parent) as pool:
         futures = [
-            pool.submit(
-                _Worker(devices[line % len(devices)], first.precision, detector.channel, threads, line).work, job, share
-            )
-            for line, share in enumerate(shares)
+            pool.submit(_work_in_process, job, share, line, threads, (device, first.precision, detector.channel))
+            for (line, share), device in zip(enumerate(shares), itertools.cycle(devices))
         ]
         try:
             return {name: fault for future in futures for name, fault in future.result().items()}
@@ -221,41 +239,9 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-@dataclass(frozen=True)
-class _Worker:
-    """How one of several processes runs."""
-
-    device: str
-    precision: str
-    channel: int | None
-    threads: int
-    line: int  # of its progress bar
-
-    def work(self, job: _Job, recordings: Sequence[Input]) -> dict[str, str]:
-        reuse_freed_memory()
-        torch.set_num_threads(self.threads)
-        detector = Detector.load(job.drafts / "model", self.device, self.precision, self.channel)
-        return _work(job, detector, recordings, self.line)
-
-
-def _write_tables(job: _Job, inputs: Sequence[Input], classes: Sequence[str]) -> None:
-    """From the whole journal, so whichever process ends last writes the complete tables."""
-    given = {recording.path for recording in inputs}
-    with job.journal.locked("tables", PATIENCE):
-        entries = job.journal.entries().values()
-        done = [entry for entry in entries if not entry.fault]
-        write_events(job.out / EVENTS, done)
-        write_counts(job.out / COUNTS, done, classes)
-        if "raven" in job.formats:
-            write_raven_sequence(job.out / SELECTIONS, done)
-        failed = [
-            (entry.recording.name, entry.fault)
-            for entry in entries
-            if entry.fault and (entry.recording.path in given or entry.recording.path.exists())
-        ]
-        if failed:
-            write_table(job.out / FAILED, ("filename", "cause"), failed)
-        else:
-            (job.out / FAILED).unlink(missing_ok=True)
-    if untried := given - {entry.recording.path for entry in entries}:
-        log.info("%d of the %d files are not in the tables yet.", len(untried), len(given))
+def _work_in_process(
+    job: _Job, entries: Sequence[Entry], line: int, threads: int, loading: tuple[str, str, int | None]
+) -> dict[str, str]:
+    reuse_freed_memory()
+    torch.set_num_threads(threads)
+    return _work(job, ResultsFolder(job.out), Detector.load(job.drafts / "model", *loading), entries, line)

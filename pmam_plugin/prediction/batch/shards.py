@@ -1,13 +1,16 @@
 """Sharing recordings over the tasks of a cluster, and over the processes of one machine."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from pmam_plugin.audio.finding import Input
 from pmam_plugin.errors import InputError
-from pmam_plugin.files import file_stamp
+from pmam_plugin.files import read_versioned, write_json
+from pmam_plugin.prediction.batch.journal import Entry
 
 
 class Shard(NamedTuple):
@@ -42,18 +45,32 @@ class Shard(NamedTuple):
             raise InputError("--shard slurm needs an array without gaps, such as --array=0-7.")
         return cls((task - first) // step + 1, count)
 
-    def of(self, recordings: Sequence[Input]) -> Sequence[Input]:
-        """Its share. It does not depend on what is done already, so the tasks may start at any time."""
-        return recordings[self.number - 1 :: self.total]
+    def of(self, recordings: Sequence[Input], records: Path) -> Sequence[Input]:
+        """Its share, which it notes in that folder. The caller holds the folder's lock.
+
+        The first task to see a file deals it to one of those that have yet to start, itself included. So the tasks may
+        start at any time, and files may arrive between their starts.
+        """
+        if self.total == 1:
+            return recordings
+        record = records / f"shares-of-{self.total}.json"
+        earlier = read_versioned(record, 1) if record.exists() else {"started": [], "owners": {}}
+        started = set(earlier["started"]) - {self.number}
+        turns = itertools.cycle(number for number in range(1, self.total + 1) if number not in started)
+        owners = {str(one.path): earlier["owners"].get(str(one.path)) or next(turns) for one in recordings}
+        started.add(self.number)
+        write_json(
+            record, {"format": 1, "started": sorted(started) if len(started) < self.total else [], "owners": owners}
+        )
+        return [one for one in recordings if owners[str(one.path)] == self.number]
 
 
-def balanced(recordings: Sequence[Input], processes: int) -> list[list[Input]]:
-    """At most that many lists, of about equal size in bytes."""
-    sizes = {recording: (file_stamp(recording.path) or [0])[0] for recording in recordings}
-    shares: list[list[Input]] = [[] for _ in range(processes)]
-    loads = [0] * processes
-    for recording in sorted(recordings, key=sizes.__getitem__, reverse=True):
+def balanced(entries: Sequence[Entry], processes: int) -> list[list[Entry]]:
+    """At most that many lists, of about equal duration."""
+    shares: list[list[Entry]] = [[] for _ in range(processes)]
+    loads = [0.0] * processes
+    for entry in sorted(entries, key=lambda entry: -entry.duration):
         lightest = loads.index(min(loads))
-        shares[lightest].append(recording)
-        loads[lightest] += sizes[recording]
-    return [sorted(share) for share in shares if share]
+        shares[lightest].append(entry)
+        loads[lightest] += entry.duration
+    return [share for share in shares if share]
