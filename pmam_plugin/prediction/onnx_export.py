@@ -46,7 +46,7 @@ detector (float[samples] audio) => (float[frames, $classes] scores)
     last_start = Max(spare_frames, the_zero)
     start_limit = Add(last_start, window_step)
     even_starts = Range(the_zero, start_limit, window_step)
-    window_starts = Min(even_starts, last_start)
+    window_starts = Min(even_starts, $latest_start)
     padded_audio = Pad(audio, window_padding)
     window_places = Range(the_zero, window_frames, the_one)
     scores_by_window = Scan<num_scan_inputs = 1,
@@ -150,7 +150,7 @@ def _check_exportable(detector: Detector, path: Path) -> None:
     detector.require_backbones()
     if any(member.device.type != "cpu" or member.precision != "fp32" for member in detector.members):
         raise InputError('Load the detector with Detector.load(path, "cpu", "fp32") to export it.')
-    if len({(member.grid, member.overlap) for member in detector.members}) > 1:
+    if len({(member.grid, member.overlap, member.model.trunk.pads_last_window) for member in detector.members}) > 1:
         raise InputError("This ensemble's members differ in their sample rates or frames. Export each by itself.")
 
 
@@ -203,6 +203,7 @@ def _with_sliding_windows(network: "onnx.ModelProto", scorer: Scorer) -> "onnx.M
         frames=grid.frames,
         samples=grid.samples,
         step=grid.frames - scorer.overlap,
+        latest_start="start_limit" if scorer.model.trunk.pads_last_window else "last_start",
         fade=float(scorer.overlap or 0.5),  # with no overlap, the first frame has its whole weight already
         classes=len(scorer.model.classes),
     )
