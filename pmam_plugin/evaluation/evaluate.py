@@ -38,9 +38,10 @@ def evaluate_scores(
         allow_missing: leave out clips that have no scores, if they are at most half.
         class_names: a table of the name that each label stands for, such as AudioSet's mid_to_display_name.tsv.
     """
-    names = audioset.read_class_names(Path(class_names)) if class_names else ClassNames()
     scores = read_score_folder(folder)
-    classes = [names.resolve(name, folder) for name in next(iter(scores.values())).classes]
+    scored = next(iter(scores.values())).classes
+    names = audioset.read_class_names(Path(class_names)) if class_names else ClassNames.starting_with(scored, folder)
+    classes = [names.resolve(name, folder) for name in scored]
     is_audioset = audioset.is_audioset(Path(labels))
     reference = Reference.read(Path(labels), None, names, audioset.COLUMNS if is_audioset else None)
     if is_audioset:

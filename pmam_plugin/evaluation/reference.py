@@ -10,7 +10,7 @@ from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.files import fingerprint
 from pmam_plugin.labels.class_names import ClassNames
 from pmam_plugin.labels.desed import ids_of, read_durations, read_timed, write_timed
-from pmam_plugin.labels.events import Event, Stretch, TimedLabels, merge_overlaps
+from pmam_plugin.labels.events import Event, Stretch, TimedLabels, gaps, merge_overlaps, total_seconds, union
 from pmam_plugin.labels.tables import write_table
 
 LABELS, DURATIONS = "labels.tsv", "durations.tsv"
@@ -31,6 +31,7 @@ class Reference:
     missing: tuple[str, ...] = ()
     merged_events: int = 0
     unjudged: Mapping[str, Sequence[Stretch]] = field(default_factory=dict)  # of the clips that have any
+    judged_for: Mapping[str, Sequence[Event]] = field(default_factory=dict)  # as a `Recording`'s, likewise
 
     @classmethod
     def of_split(cls, split: Split) -> "Reference":
@@ -38,7 +39,8 @@ class Reference:
         events = {recording.id: hard_events(recording.events or ()) for recording in split.recordings}
         durations = {recording.id: recording.duration for recording in split.recordings} | split.durations
         unjudged = {recording.id: recording.unjudged for recording in split.recordings if recording.unjudged}
-        return cls(events, durations, split.listed, split.missing, split.merged_events, unjudged)
+        judged_for = {recording.id: recording.judged_for for recording in split.recordings if recording.judged_for}
+        return cls(events, durations, split.listed, split.missing, split.merged_events, unjudged, judged_for)
 
     @classmethod
     def read(
@@ -56,15 +58,21 @@ class Reference:
             raise InputError(f"{labels}: has no events to score against.")
         merged = sum(len(found.events) - len(merge_overlaps(found.events)) for found in by_clip.values())
         unjudged = {clip: stretches for clip, found in by_clip.items() if (stretches := found.unjudged(math.inf))}
-        reference = cls(events, {}, len(events), merged_events=merged, unjudged=unjudged)
+        judged_for = {clip: found.judged_for(math.inf) for clip, found in by_clip.items() if found.annotated_for}
+        reference = cls(events, {}, len(events), merged_events=merged, unjudged=unjudged, judged_for=judged_for)
         return reference.with_durations_in(durations) if durations else reference
 
     def write(self, folder: Path) -> None:
-        """Write the two tables that `read` takes. Unjudged stretches become rows labelled Unknown."""
-        labels = {f"{clip}.wav": TimedLabels(events, self.unjudged_in(clip)) for clip, events in self.events.items()}
-        write_timed(folder / LABELS, labels)
+        """Write the two tables that `read` takes."""
+        write_timed(folder / LABELS, {f"{clip}.wav": self._labels_of(clip) for clip in self.events})
         rows = [(f"{clip}.wav", self.durations[clip]) for clip in self.events]
         write_table(folder / DURATIONS, ("filename", "duration"), rows)
+
+    def _labels_of(self, clip: str) -> TimedLabels:
+        if not self.judged_for.get(clip):
+            return TimedLabels(self.events[clip], unknown=self.unjudged_in(clip))
+        annotated = gaps(self.unjudged_in(clip), self.durations[clip])
+        return TimedLabels(self.events[clip], annotated=annotated, annotated_for=list(self.judged_for[clip]))
 
     @property
     def classes(self) -> list[str]:
@@ -76,9 +84,17 @@ class Reference:
         """How much audio was judged. It is never 0, so that rates can be taken."""
         return max(sum(map(self.judged_seconds, self.events)), 1e-6)
 
-    def judged_seconds(self, clip: str) -> float:
-        """A clip's duration without its unjudged stretches."""
-        return self.durations[clip] - sum(offset - onset for onset, offset in self.unjudged_in(clip))
+    def seconds_for(self, name: str) -> float:
+        """As `seconds`, for one class."""
+        return max(sum(self.judged_seconds(clip, name) for clip in self.events), 1e-6)
+
+    def judged_seconds(self, clip: str, name: str | None = None) -> float:
+        """How much of a clip was judged for a class or, by default, for any."""
+        duration = self.durations[clip]
+        also = union(
+            (stretch[:2] for stretch in self.judged_for.get(clip, ()) if name in (None, stretch.label)), duration
+        )
+        return duration - total_seconds(self.unjudged_in(clip)) + total_seconds(also)
 
     def unjudged_in(self, clip: str, end: float | None = None) -> list[Stretch]:
         """A clip's unjudged stretches up to `end`; by default, up to its duration."""
@@ -117,7 +133,8 @@ class Reference:
     def fingerprint(self) -> str:
         """The same for references with the same events and unjudged stretches."""
         unjudged = {clip: self.unjudged_in(clip) for clip in self.events if clip in self.unjudged}
-        return fingerprint(self.events, unjudged) if unjudged else fingerprint(self.events)
+        judged_for = {clip: self.judged_for[clip] for clip in self.events if self.judged_for.get(clip)}
+        return fingerprint(self.events, *filter(None, (unjudged, judged_for)))
 
     def coverage(self) -> dict[str, object]:
         """What was scored, for the results."""

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pmam_plugin.audio.finding import find_files, folded
+from pmam_plugin.audio.finding import find_files
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.scores import TIME_DECIMALS, Scores
+from pmam_plugin.labels.class_names import class_key
 from pmam_plugin.labels.columns import read_heading
 from pmam_plugin.labels.tables import HEADER_WITHIN_LINES, Table, as_text, find_table
 
@@ -106,7 +107,7 @@ def _class_columns(table: Table) -> list[int]:
     ]
     if not columns:
         raise InputError(f"{table.path}: {_LAYOUT}.")
-    name, count = Counter(folded(table.header[column]) for column in columns).most_common(1)[0]
+    name, count = Counter(table.header[column] for column in columns).most_common(1)[0]
     if count > 1:
         raise InputError(f"{table.path}: has {count} columns for the class '{name}'.")
     return columns
@@ -122,7 +123,7 @@ def read_score_folder(folder: str | Path) -> dict[str, Scores]:
     spellings: dict[str, str] = {}
     for path in paths:
         found = read_scores(path)
-        keys = [folded(name) for name in found.classes]
+        keys = list(map(class_key(found.classes), found.classes))
         spellings = spellings or dict(zip(keys, found.classes, strict=True))
         if differing := spellings.keys() ^ keys:
             raise InputError(f"{path}: its classes differ from those of {paths[0].name} in {sorted(differing)}.")

@@ -11,6 +11,7 @@ from pmam_plugin.audio.finding import clip_id, folded
 from pmam_plugin.errors import InputError, some_of, suggestion
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
+from pmam_plugin.labels.class_names import class_key
 from pmam_plugin.labels.events import Event
 
 DETECTION_OVERRUN = 0.5  # seconds by which an event may end after its clip; DESED lengthens short ones, even at the end
@@ -53,8 +54,10 @@ def _parts(name: str) -> list[str]:
 
 def respelled(scores: Mapping[str, Scores], classes: Collection[str], origin: object) -> dict[str, Scores]:
     """The scores with `classes` spelled as they are there. Every one of those must have scores."""
-    spellings = {folded(name): name for name in classes}
-    own = {name: spellings.get(folded(name), name) for name in next(iter(scores.values())).classes}
+    scored = next(iter(scores.values())).classes
+    key = class_key(scored)
+    spellings = {key(name): name for name in classes}
+    own = {name: spellings.get(key(name), name) for name in scored}
     if lacking := sorted(set(classes) - set(own.values())):
         hint = suggestion(lacking[0], own.values())
         raise InputError(f"{origin}: has no scores for the reference's classes {some_of(lacking)}. {hint}")

@@ -154,6 +154,7 @@ def test_file_map_ignores_what_was_not_judged_and_needs_a_clip_without_the_class
     reference = replace(reference, events=reference.events | {"y": []})
     assert file_metrics(scores, reference) == {"file_map": 0.5}
     assert file_metrics(scores, replace(reference, unjudged={"y": [(4, 7)]})) == {"file_map": 1}
+    assert file_metrics(scores, replace(reference, unjudged={"y": [(0, 100)]})) == {}
 
 
 def figures_of(metrics):
@@ -190,3 +191,18 @@ def test_a_detection_of_an_unknown_sound_is_no_false_alarm_though_it_overhangs()
     assert event_map(scores, reference) == psds(scores, reference).value == 1
     long_overhang, _ = one_clip([*detected, Event(22, 26, "a", 0.9)], true)
     assert score_metrics(long_overhang, reference)["intersection_f1"] == pytest.approx(0.8)
+
+
+def test_a_class_is_scored_only_where_it_was_looked_for(tmp_path):
+    scores, reference = random_system(0, clips=30)
+    late, *early = reference.classes
+    older = list(reference.events)[::2]
+    events = reference.events | {clip: [e for e in reference.events[clip] if e.label != late] for clip in older}
+    unjudged = {clip: [(0, reference.durations[clip])] for clip in older}
+    judged_for = {clip: [Event(*unjudged[clip][0], name) for name in early] for clip in older}
+    replace(reference, events=events, unjudged=unjudged, judged_for=judged_for).write(tmp_path)
+    found = score_metrics(scores, Reference.read(tmp_path / "labels.tsv", tmp_path / "durations.tsv"))["per_class"]
+    newer = score_metrics(scores, reference.only(events.keys() - older))["per_class"]
+    whole = score_metrics(scores, reference)["per_class"]
+    for name, expected in {late: newer[late], **{name: whole[name] for name in early}}.items():
+        assert (found[name]["ap"], found[name]["psds1"]) == pytest.approx((expected["ap"], expected["psds1"]))

@@ -72,7 +72,7 @@ def class_roc(timeline: Timeline, name: str, found: Detections, scenario: Scenar
     counts = timeline.count(name, found, scenario.tolerance)
     curve = counts.curve()
     on_the_curve = (curve.false_alarms <= most_false_alarms(timeline)) & (curve.hits > 0)
-    per_second = curve.false_alarms[on_the_curve] / timeline.seconds
+    per_second = curve.false_alarms[on_the_curve] / timeline.seconds_for(name)
     if scenario.cttc_threshold and len(timeline.truth) > 1:
         rates = _cross_trigger_rates(timeline, name, counts.wrong, curve.levels[on_the_curve], scenario.cttc_threshold)
         per_second += scenario.alpha_ct * rates

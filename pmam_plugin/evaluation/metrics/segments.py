@@ -31,7 +31,7 @@ class Segments(NamedTuple):
         frames = Spans(edges.searchsorted(segments.onsets, "right") - 1, edges.searchsorted(segments.offsets))
         peaks = np.maximum.reduceat(np.append(joined.values, -np.inf), frames.edges)[::2]
         present = timeline.truth[name].overlaps(segments)
-        return cls(peaks[present], peaks[~present & ~timeline.unjudged.overlaps(segments)])
+        return cls(peaks[present], peaks[~present & ~timeline.unjudged_for(name).overlaps(segments)])
 
     def tally(self, threshold: float) -> Tally:
         """Of the segments whose scores are above `threshold`."""
@@ -67,7 +67,7 @@ def segment_tally(timeline: Timeline, name: str, detected: Spans) -> Tally:
     """Of the segments that a class's detections reach into."""
     present, found = _segments_in(timeline.truth[name]), _segments_in(detected)
     wrong = np.setdiff1d(found, present)
-    unjudged = timeline.unjudged.overlaps(Spans(wrong, wrong + SEGMENT_LENGTH))
+    unjudged = timeline.unjudged_for(name).overlaps(Spans(wrong, wrong + SEGMENT_LENGTH))
     return Tally(len(found) - len(wrong), int(np.sum(~unjudged)), len(present))
 
 

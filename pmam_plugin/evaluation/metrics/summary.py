@@ -96,8 +96,9 @@ def file_metrics(raw: Mapping[str, Scores], reference: Reference) -> Metrics:
         joined = timeline.joined(name, timeline.tracks(name, raw))
         peaks = np.maximum.reduceat(joined.values, joined.boundaries.searchsorted(timeline.starts, "right") - 1)
         present = np.isin(np.arange(len(peaks)), timeline.clip_at(truth.onsets))
-        if not present.all():
-            areas.append(Segments(peaks[present], peaks[~present]).average_precision())
+        absent = ~present & np.isfinite(peaks)  # a clip that was not judged at all has no peak
+        if absent.any():
+            areas.append(Segments(peaks[present], peaks[absent]).average_precision())
     return {"file_map": float(np.mean(areas))} if areas else {}
 
 

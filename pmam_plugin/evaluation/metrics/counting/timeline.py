@@ -46,6 +46,7 @@ class Timeline:
             for clip, start, end in zip(self.clips, self.starts, ends, strict=True)
             for onset, offset in reference.unjudged_in(clip, end)
         )
+        self._judged_for = self.by_class(reference.judged_for)
 
     @classmethod
     def of(cls, reference: Reference, scores: Mapping[str, Scores]) -> "Timeline":
@@ -73,9 +74,13 @@ class Timeline:
         """A class's true events, of which there may be none."""
         return self.truth.get(name, Spans.of([]))
 
+    def unjudged_for(self, name: str) -> Spans:
+        """Where nobody has looked for the class."""
+        return self.unjudged.without(self._judged_for[name]) if name in self._judged_for else self.unjudged
+
     def unknown(self, name: str) -> Spans:
         """Where nobody has said whether the class is there."""
-        return self.unjudged.without(self.truth_of(name))
+        return self.unjudged_for(name).without(self.truth_of(name))
 
     def tracks(self, name: str, scores: Mapping[str, Scores]) -> list[Track]:
         """One class's scores, in the order of `clips`."""
@@ -125,6 +130,10 @@ class Timeline:
     def seconds(self) -> float:
         """How much was judged."""
         return self.reference.seconds
+
+    def seconds_for(self, name: str) -> float:
+        """How much was judged for a class."""
+        return self.reference.seconds_for(name) if self._judged_for else self.seconds
 
     def _lowest_level(self, name: str, tracks: Sequence[Track], most_false_alarms: int) -> float:
         """A clip that is known to lack the class has a false alarm at every level up to its peak."""
