@@ -72,7 +72,8 @@ class Scorer:
     def engine(self) -> Engine:
         """A new sliding-window engine around this network."""
         batch_size = self.batch_size or inference_batch(self.device)
-        return Engine(self.score_windows, self.grid, self.model.classes, self.overlap, batch_size)
+        pad_last = self.model.trunk.pads_last_window
+        return Engine(self.score_windows, self.grid, self.model.classes, self.overlap, batch_size, pad_last)
 
     def score_streams(
         self, recordings: Iterable[Iterable[np.ndarray]], embeddings: Iterator[np.ndarray] | None = None
