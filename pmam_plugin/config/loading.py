@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from pmam_plugin.config.common import Tree, flattened
 from pmam_plugin.config.migration import is_stored_config, migrated
-from pmam_plugin.config.model import CrnnSettings
+from pmam_plugin.config.model import CrnnSettings, PmamSettings
 from pmam_plugin.config.run_settings import Config
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.files import read_text
@@ -52,12 +52,17 @@ def load_config(source: str | Path, overrides: Sequence[str] = (), *, fast_dev_r
         1
     """
     layers = _read_with_parents(str(source), Path(), ())
-    tree = Config().model_dump()
-    if any(_names_a_crnn(layer.tree) for layer in layers):
-        tree["model"] = CrnnSettings().model_dump()
     layers += [_Layer(_override_tree(override)) for override in overrides]
-    for layer in layers:
+    named = [_architecture(layer.tree) for layer in layers]
+    architecture = next(filter(None, reversed(named)), "pmam")
+    network = (CrnnSettings() if architecture == "crnn" else PmamSettings()).model_dump()
+    tree = Config().model_dump() | {"model": network}
+    current = "pmam"
+    for layer, own in zip(layers, named, strict=True):
         tree = layer.tree if layer.is_complete else _merge(tree, layer.tree)
+        current = own or current
+        if (layer.is_preset or layer.is_complete) and current != architecture:  # its network is of the other kind
+            tree = tree | {"model": network}
     by_hand = frozenset(key for layer in layers if not layer.is_preset for key, _ in flattened(layer.tree))
     config = _validate(tree, by_hand, source)
     return _validate(_shorten(config), by_hand, source) if fast_dev_run else config
@@ -72,8 +77,8 @@ def with_defaults(config: Config, values: Mapping[str, Any], origin: object = "d
     return _validate(tree, config.by_hand, origin)
 
 
-def _names_a_crnn(tree: Tree) -> bool:
-    return isinstance(tree.get("model"), dict) and tree["model"].get("architecture") == "crnn"
+def _architecture(tree: Tree) -> str | None:
+    return tree["model"].get("architecture") if isinstance(tree.get("model"), dict) else None
 
 
 def _parse(text: str, origin: str) -> Any:

@@ -76,7 +76,9 @@ class Config(Settings):
     @model_validator(mode="after")
     def _pretraining_fits_the_model(self) -> Self:
         if self.pretrain.iterations and self.model.architecture == "crnn":
-            raise ValueError("a CRNN is not pretrained, so pretrain.iterations must be 0")
+            raise ValueError(
+                "a CRNN is not pretrained, so give pretrain.iterations=0, or start from the baseline preset"
+            )
         if self.pretrain.cache_frozen and (self.pretrain.lora is None or self.pretrain.target == "frames"):
             raise ValueError("pretrain.cache_frozen needs pretrain.lora and pretrain.target=prototypes")
         return self

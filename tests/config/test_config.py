@@ -1,6 +1,6 @@
 import pytest
 
-from pmam_plugin.config import load_config, preset_names
+from pmam_plugin.config import Config, load_config, preset_names
 from pmam_plugin.config.loading import with_defaults
 from pmam_plugin.errors import InputError
 
@@ -90,3 +90,11 @@ def test_settings_given_by_hand_win_over_derived_ones_and_a_presets_do_not(tmp_p
     assert (derived.mixtures.speed, derived.pretrain.epochs, derived.pretrain.batch_size) == (1.1, 9, 5)
     assert derived.is_given_by_hand("pretrain")
     assert not derived.is_given_by_hand("pretrain.batch_size")
+
+
+def test_an_override_can_change_the_architecture():
+    with pytest.raises(InputError, match="a CRNN is not pretrained"):
+        load_config("pmam", ["model.architecture=crnn"])
+    crnn = load_config("small", ["model.recurrent_width=8", "model.architecture=crnn", "pretrain.iterations=0"])
+    assert crnn.model == load_config("baseline", ["model.recurrent_width=8"]).model
+    assert load_config("crnn_small", ["model.architecture=pmam"]).model == Config().model
