@@ -66,9 +66,9 @@ class RunContext:
         """The settings as they go into fingerprints."""
         return fingerprinted(self.config)
 
-    def stage(self, name: str, inputs: object, work: Work, revision: int = 0) -> Stage:
+    def stage(self, name: str, inputs: object, work: Work, revision: int = 0, earlier: object = None) -> Stage:
         """See `RunFolder.stage`."""
-        return self.folder.stage(name, inputs, work, revision)
+        return self.folder.stage(name, inputs, work, revision, earlier)
 
     def present(self, splits: Iterable[str]) -> list[str]:
         """Those of the splits that the corpus has."""

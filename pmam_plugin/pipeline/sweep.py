@@ -8,6 +8,7 @@ from pmam_plugin.config import load_config
 from pmam_plugin.corpus.data_file import DataFile
 from pmam_plugin.errors import InputError
 from pmam_plugin.pipeline.run import run
+from pmam_plugin.pipeline.setup import open_run
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,8 @@ def sweep(
     fast_dev_run: bool = False,
 ) -> list[Path]:
     """Train each preset or file with each seed, and return the runs' folders. The same call again continues.
+
+    Every system is checked against the data, and its weights are loaded, before the first is trained.
 
     Args:
         configs: Presets or YAML files.
@@ -42,6 +45,10 @@ def sweep(
         for seed in seeds
         for source in configs
     }
+    for folder, config in list(runs.items())[: len(configs)]:
+        log.info("\\nChecking %s", folder.parent.name)
+        with open_run(config, Path(data_file), folder):
+            pass
     for number, (folder, config) in enumerate(runs.items(), 1):
         log.info("\nRun %d of %d: %s", number, len(runs), folder)
         run(config, data_file, folder)

@@ -14,7 +14,6 @@ from pmam_plugin.config import load_config
 from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.evaluation.selection import DESED_CLASSES
 from pmam_plugin.models.front_ends import WhisperMel
-from pmam_plugin.pipeline.auto_config.choices import describe_choices
 from pmam_plugin.pipeline.auto_config.derive import derive_settings, warn_of_classes_out_of_band
 
 BATS = ({"low": 45_000, "high": 55_000}, 0.008, 256_000)
@@ -43,7 +42,7 @@ def test_the_band_and_the_frames_fit_the_sounds(tmp_path, sounds):
     assert 2 * event_seconds < corpus.clip_seconds < 60 * event_seconds
     medians = [candidate["length"] for candidate in config.postprocess["median"].candidates["low"]]
     assert min(medians) == 0 and 0 < max(medians) < event_seconds
-    assert f"model.frame_length={config.model.frame_length:g}: the short events last" in describe_choices(choices)
+    assert f"model.frame_length={config.model.frame_length:g}: the short events last" in "\n".join(map(str, choices))
 
 
 @pytest.mark.parametrize("sounds", [BATS, RUMBLES], ids=["bats", "rumbles"])
@@ -103,7 +102,7 @@ def test_a_setting_given_by_hand_wins_and_the_rest_follows_it(tmp_path):
     assert not config.postprocess["median"].candidates and config.postprocess["sebb"].candidates
     assert config.finetune.batch.strong == load_config("small").finetune.batch.strong // 2
     assert not config.selection.try_without_clip_score
-    assert "mixtures.speed=1.0: given by hand" in describe_choices(choices)
+    assert "mixtures.speed=1.0: given by hand" in "\n".join(map(str, choices))
 
 
 def test_held_out_labels_decide_nothing(tmp_path):

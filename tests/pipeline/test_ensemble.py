@@ -1,8 +1,11 @@
+import shutil
+
 import numpy as np
 import pytest
 from conftest import edited_data, noise, quick_config, quick_crnn, results_of, tiny_model
 
 from pmam_plugin import Detector, pipeline
+from pmam_plugin.config import load_config
 from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.score_files import read_scores
@@ -56,3 +59,14 @@ def test_self_training_takes_its_labels_from_an_ensemble(finished_run, crnn_run,
     assert np.minimum(abs(stored.numpy() - expected[::2]), abs(stored.numpy() - expected[1::2])).max() < 0.003
     with pytest.raises(InputError, match="does not know Bark"):
         pipeline.run(quick_config(*settings, f"classes={[*results['classes'], 'Bark']}"), data, tmp_path / "other")
+
+
+@pytest.mark.parametrize("is_from_an_earlier_release", [False, True])
+def test_an_ensemble_is_selected_as_its_members_were(finished_run, data_file, tmp_path, is_from_an_earlier_release):
+    member = shutil.copytree(finished_run, tmp_path / "member")
+    pipeline.run(quick_config("selection={threshold: 0.125, threshold_weight: 1000000}"), data_file, member)
+    (member / ("model/tuning.json" if is_from_an_earlier_release else "results.json")).unlink()
+    config = load_config("pmam", ["postprocess.median.fixed={}", "postprocess.sebb.tune=false", "runtime.gpus=0"])
+    pipeline.ensemble([member, member], config, data_file, tmp_path / "both")
+    thresholds = Detector.load(tmp_path / "both").chosen().thresholds
+    assert list(thresholds.values()) == pytest.approx([0.125] * 5, abs=1e-3)

@@ -11,7 +11,7 @@ from pmam_plugin.evaluation.postprocess import Filter, postprocess
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.selection import Criterion
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.stages.score import deferred_validation_score, finish_detector, score_split, validation_inputs
+from pmam_plugin.pipeline.stages.score import deferred_validation_score, score_split, tune_and_test, validation_inputs
 from pmam_plugin.pipeline.store.stage import RunFolder
 from pmam_plugin.training.cluster.processes import Cluster
 
@@ -48,7 +48,7 @@ def test_a_clip_score_is_kept_only_if_it_validates_clearly_better(run, detector,
     weak_sed = Detector([replace(detector.members[0], decode=DecodeSettings(clip_score="only"))])
     run = replace(run, config=quick_config("selection.try_without_clip_score=true"))
     with run.folder.claimed():
-        finished = finish_detector(run, "weak SED", lambda: weak_sed)
+        finished = tune_and_test(run, "weak SED", lambda: weak_sed)
     assert Detector.load(finished.outputs["model"]).members[0].decode.clip_score == kept
     assert finished.results["clip_score"] == kept
 

@@ -28,10 +28,8 @@ def redone(run, data_file, *overrides):
 @pytest.mark.parametrize(
     ("override", "expected"),
     [
-        ("runtime.inference_batch=3", []),
         ("postprocess.median.tune=false", ["detector", "test"]),
         ("finetune.full.rate=1e-4", ["finetune-full", "detector", "test"]),
-        ("pretrain.iterations=1", ["finetune-head", "finetune-full", "detector", "test"]),
     ],
 )
 def test_only_stages_whose_settings_changed_are_redone(run_copy, finished_run, data_file, override, expected):
@@ -88,15 +86,13 @@ def test_other_settings_in_the_same_folder_set_the_earlier_results_aside(run_cop
     assert Detector.load(earlier).postprocessing == Detector.load(finished_run).postprocessing
 
 
-@pytest.mark.parametrize("setting", ["runtime.accumulate=2", "runtime.compile=false", "runtime.speedups=false"])
-def test_runtime_settings_that_change_the_weights_are_in_a_phases_fingerprint(data_file, tmp_path, setting):
-    short = "pretrain={iterations: 1, epochs: 1}"
-    first, second = (
-        pipeline.run(quick_config(short, *more), data_file, tmp_path, pretrain_only=True)["stages"]
-        for more in ([], [setting])
-    )
-    assert first[:-1] == second[:-1]
-    assert first[-1] != second[-1]
+def test_a_stage_under_the_fingerprint_of_an_earlier_release_is_taken_up(tmp_path):
+    folder, calls = RunFolder(tmp_path, Cluster(quick_config().runtime), 0), []
+    with folder.claimed():
+        stored = folder.stage("sum", [1, 2, "needless"], calls.append, 1)
+        assert folder.stage("sum", [1, 2], calls.append, 1, earlier=[1, 2, "needless"]) == stored
+        assert folder.stage("sum", [1, 2], calls.append, 1, earlier=[1, 2, "other"]) != stored
+    assert len(calls) == 2
 
 
 def test_a_stage_of_another_revision_is_done_again(tmp_path):

@@ -1,4 +1,7 @@
+import pytest
 from conftest import QUICK, results_of
+
+from pmam_plugin import InputError, pipeline
 
 
 def test_presets_are_trained_over_seeds_and_compared_and_the_same_command_continues(pmam, data_file, tmp_path):
@@ -11,3 +14,9 @@ def test_presets_are_trained_over_seeds_and_compared_and_the_same_command_contin
     settings = [(results_of(run)["config"]["model"]["width"], results_of(run)["config"]["seed"]) for run in runs]
     assert settings == [(64, 1), (64, 2), (32, 1), (32, 2)]
     assert "starting" not in pmam(*command)
+
+
+def test_a_system_that_cannot_be_trained_is_found_before_the_first_is(data_file, tmp_path):
+    with pytest.raises(InputError, match="reads stored embeddings"):
+        pipeline.sweep(["demo", "baseline"], data_file, tmp_path, overrides=QUICK[-1:])
+    assert {path.name.partition("-")[0] for path in tmp_path.glob("demo/*/stages/*-*")} == {"initial"}

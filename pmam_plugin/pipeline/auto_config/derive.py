@@ -17,8 +17,7 @@ from pmam_plugin.evaluation.tuning import median_candidates, sebb_candidates
 from pmam_plugin.files import TRUNK
 from pmam_plugin.models.front_ends import Band
 from pmam_plugin.models.storage import load_trunk
-from pmam_plugin.pipeline.auto_config.choices import Choice, unless_given
-from pmam_plugin.pipeline.auto_config.network import CLIP_LENGTH, MOST_FRAMES, choose_network
+from pmam_plugin.pipeline.auto_config.network import CLIP_LENGTH, MOST_FRAMES, Choice, choose_network, unless_given
 from pmam_plugin.pipeline.auto_config.survey import Spectrum, Survey, durations_of, survey_of
 
 log = logging.getLogger(__name__)
@@ -67,6 +66,8 @@ def derive_settings(config: Config, corpus: Corpus) -> Derived:
     if config.selection.try_without_clip_score and config.is_given_by_hand("decode.clip_score"):
         choices.append(unless_given(config, Choice("selection.try_without_clip_score", False, "a clip score is given")))
     choices += _postprocessing(config, survey, frame)
+    if choices:
+        log.info("Chosen from the data:%s", "".join(f"\n  {choice}" for choice in choices))
     values = {choice.setting: choice.value for choice in choices if choice.setting != CLIP_LENGTH}
     return Derived(with_defaults(config, values), corpus, choices, survey.spectra)
 

@@ -1,14 +1,13 @@
 """The band, the sample rate and the lengths of frames and clips that suit the labelled sounds."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pmam_plugin.config import Config
 from pmam_plugin.corpus.corpus import Corpus
 from pmam_plugin.errors import some_of
-from pmam_plugin.pipeline.auto_config.choices import Choice, unless_given
 from pmam_plugin.pipeline.auto_config.survey import Survey, duration_quantile
 
 OPTIONS = "model.backbone.options"
@@ -22,6 +21,25 @@ MOST_FRAMES = 256
 FRAME_STEP = 32
 MASKED_FRAMES = (4, 8)
 HEADROOM = 1.3  # above and below the centre of a class, however narrow its band
+
+
+class Choice(NamedTuple):
+    """A setting, and why it has its value."""
+
+    setting: str
+    value: Any
+    reason: str
+
+    def __str__(self) -> str:
+        is_brief = isinstance(self.value, int | float | list)
+        return f"{self.setting}={self.value}: {self.reason}" if is_brief else f"{self.setting}: {self.reason}"
+
+
+def unless_given(config: Config, choice: Choice) -> Choice:
+    """The choice, or the user's own value in its place."""
+    if not config.is_given_by_hand(choice.setting):
+        return choice
+    return Choice(choice.setting, config.value_at(choice.setting, choice.value), "given by hand")
 
 
 class NetworkChoices(NamedTuple):

@@ -13,8 +13,10 @@ from pmam_plugin.corpus.splits import TRAINING_SPLITS
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.mixtures import WithMixtures
+from pmam_plugin.files import TRUNK
 from pmam_plugin.hardware import autocast
 from pmam_plugin.models.network import Trunk
+from pmam_plugin.models.storage import load_trunk
 from pmam_plugin.pipeline.context import MIXTURES, RunContext
 from pmam_plugin.pipeline.store.stage import Stage
 
@@ -31,8 +33,11 @@ def store_arrays(
     cluster.wait_for_all()
 
 
-def embed_once(run: RunContext, initial: Stage, trunk: Trunk) -> RunContext:
-    """The context with the frozen backbone's output for every training clip, validation clip and mixture."""
+def embed_once(run: RunContext, initial: Stage) -> RunContext:
+    """The context with a frozen backbone's output for every training clip, validation clip and mixture."""
+    trunk = load_trunk(initial.folder / TRUNK)
+    if trunk.embedding_source != "backbone":
+        return run
     groups = {"embeddings": TRAINING_SPLITS} | {f"{name}-embeddings": (name,) for name in run.corpus.validation_splits}
     common = [run.config.runtime.precision, run.cluster.world]
     stages: dict[tuple[str, ...], Stage] = {}

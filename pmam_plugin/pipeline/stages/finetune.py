@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from pmam_plugin.config.decoding_settings import DecodeSettings
 from pmam_plugin.corpus.splits import TRAINING_SPLITS, VALIDATION_SPLITS
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.relabelling import with_own_labels, without_times
@@ -28,6 +29,7 @@ from pmam_plugin.pipeline.training_data import backbone_revision, phase_inputs, 
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.training.keep_best import KeepBest, Score
 from pmam_plugin.training.loop import fit
+from pmam_plugin.training.losses import FINETUNE_LOSSES
 from pmam_plugin.training.mean_teacher import MeanTeacher, PhaseName
 
 log = logging.getLogger(__name__)
@@ -86,7 +88,9 @@ def _self_train(run: RunContext, task: _Task, clips: Clips, trunk: Stage) -> Sta
 
 
 def _detection_score(run: RunContext, model: Network) -> Score:
-    return deferred_validation_score(run, Detector([Scorer(model, run.config.decode)]))
+    """At the default overlap, so that another for prediction needs no new training."""
+    decoding = DecodeSettings(**run.config.decode.model_dump(exclude={"overlap"}))
+    return deferred_validation_score(run, Detector([Scorer(model, decoding)]))
 
 
 def _train(run: RunContext, task: _Task, start: Stage) -> Stage:
@@ -104,8 +108,9 @@ def _phase_stage(run: RunContext, task: _Task, previous: Stage, phase: PhaseName
         "data": run.labelled_fingerprint([*TRAINING_SPLITS, *VALIDATION_SPLITS]),
         "pseudo_labels": task.labels_from,
         "settings": {key: value for key, value in run.settings["finetune"].items() if key not in not_this_phases},
-        "decode": run.settings["decode"],
+        "decode": run.config.decode.model_dump(exclude={"overlap"}),
         "precision": run.config.runtime.precision,
+        **FINETUNE_LOSSES.plugin_code(run.config.finetune.loss),
         **phase_inputs(run),
         **validation_inputs(run),
     }
@@ -114,7 +119,9 @@ def _phase_stage(run: RunContext, task: _Task, previous: Stage, phase: PhaseName
     if task.clips.relabelling is with_own_labels:  # and took self-labelled clips for strongly labelled ones
         inputs["self_labelled"] = "keep their tags"
     work = partial(_train_phase, run, task, previous, phase)
-    return run.stage(f"{task.name}-{phase}", inputs, work, backbone_revision(previous))
+    return run.stage(
+        f"{task.name}-{phase}", inputs, work, backbone_revision(previous), inputs | {"decode": run.settings["decode"]}
+    )
 
 
 def _train_phase(run: RunContext, task: _Task, previous: Stage, phase: PhaseName, folder: Path) -> Facts:

@@ -23,11 +23,13 @@ from pmam_plugin.models.pmam import Layer, PmamTrunk
 from pmam_plugin.models.storage import load_trunk, save_model, save_weights
 from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.stages.embeddings import store_arrays
+from pmam_plugin.pipeline.store.leakage import DataUse, data_use
 from pmam_plugin.pipeline.store.stage import Facts, Stage
 from pmam_plugin.pipeline.training_data import backbone_revision, phase_inputs, training_feed
-from pmam_plugin.prototypes.clustering import Prototypes
+from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS, Prototypes
 from pmam_plugin.prototypes.diagnosis import count_alive
 from pmam_plugin.training.loop import fit
+from pmam_plugin.training.losses import OBJECTIVES
 from pmam_plugin.training.masked_prediction import MaskedPrediction, MaskedReconstruction
 from pmam_plugin.training.phase import Phase
 
@@ -48,9 +50,10 @@ class Round(NamedTuple):
 
 
 class Pretrained(NamedTuple):
-    """The stage that holds the pretrained trunk, and the rounds that led to it."""
+    """The stage that holds the pretrained trunk, the audio that it has used, and the rounds that led to it."""
 
     trunk: Stage
+    data_use: Sequence[DataUse]
     rounds: Sequence[Round] = ()
 
 
@@ -69,7 +72,8 @@ def pretrain(run: RunContext, initial: Stage) -> Pretrained:
         prototypes = _prototypes_stage(run, trunk, number)
         rounds.append(Round(number, trunk, prototypes))
         trunk = _masked_stage(run, untrained if settings.later_rounds == "afresh" else trunk, prototypes, number)
-    return Pretrained(trunk, rounds)
+    uses = [] if trunk is initial else [data_use(run, "unlabelled", TRAINING_SPLITS)]
+    return Pretrained(trunk, uses, rounds)
 
 
 def frames_of_round(run: RunContext, trunk: PmamTrunk, number: int, batch: Batch) -> Tensor:
@@ -121,6 +125,7 @@ def _prototypes_stage(run: RunContext, previous: Stage, number: int) -> Stage:
         "trunk": previous.id,
         "settings": run.settings["pretrain"]["prototypes"],
         "processes": run.cluster.world,
+        **PROTOTYPE_MODELS.plugin_code(run.config.pretrain.prototypes.name),
         **_common_inputs(run),
     }
     if _clustered_layer(run, number) == "pooled":
@@ -190,10 +195,15 @@ def _masked_stage(run: RunContext, previous: Stage, prototypes: Stage | None, nu
     inputs = {
         "start": (prototypes or previous).id,
         "settings": {key: value for key, value in settings.items() if key not in ("iterations", "prototypes")},
+        **OBJECTIVES.plugin_code(run.config.pretrain.objective),
         **phase_inputs(run),
         **_common_inputs(run),
     }
-    return run.stage(name, inputs, partial(_train_masked, run, name, previous, prototypes), backbone_revision(previous))
+    # A run that lacks the memory to fine-tune keeps its pretraining when it is given more parts to a batch.
+    earlier = dict(inputs)
+    inputs.pop("accumulate", None)
+    work = partial(_train_masked, run, name, previous, prototypes)
+    return run.stage(name, inputs, work, backbone_revision(previous), earlier)
 
 
 def _train_masked(run: RunContext, name: str, previous: Stage, prototypes: Stage | None, folder: Path) -> None:

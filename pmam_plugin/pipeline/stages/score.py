@@ -7,13 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from pmam_plugin.config import Config
+from pmam_plugin.config.migration import CONFIG_FORMAT
 from pmam_plugin.corpus.corpus import Corpus
 from pmam_plugin.corpus.splits import TRAINING_SPLITS, kind_of
 from pmam_plugin.evaluation.assessment import assess
 from pmam_plugin.evaluation.metrics.challenge import stock_metrics
 from pmam_plugin.evaluation.metrics.maestro import maestro_metrics
 from pmam_plugin.evaluation.metrics.summary import event_map, psds, score_metrics
-from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
+from pmam_plugin.evaluation.postprocess import POSTPROCESSORS, Filter, Postprocessing
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.score_files import write_score_folder
 from pmam_plugin.evaluation.scores import Scores, average
@@ -21,7 +23,9 @@ from pmam_plugin.evaluation.selection import Criterion
 from pmam_plugin.evaluation.tuning import candidates_by_class, tune_filters, tune_thresholds, untuned_filters
 from pmam_plugin.files import MODEL
 from pmam_plugin.models.macs import count_macs
+from pmam_plugin.models.storage import load_model
 from pmam_plugin.pipeline.context import RunContext
+from pmam_plugin.pipeline.store.publish import Outcome
 from pmam_plugin.pipeline.store.stage import Facts, Stage
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.prediction.streams import filter_recordings
@@ -29,14 +33,8 @@ from pmam_plugin.prediction.streams import filter_recordings
 SCORES = "scores"
 REFERENCE = "reference"
 TUNING_SPLIT = "synth_val"
-REVISION = 1  # of the stages that tune and test
-
-
-class Finished(NamedTuple):
-    """What a run publishes of its detector."""
-
-    outputs: dict[str, Path]  # by their names in the run's folder
-    results: Facts
+TUNING = "tuning.json"  # in a model's folder: the settings that its post-processing was chosen with
+REVISION = 2  # of the stages that tune and test
 
 
 class _Tuned(NamedTuple):
@@ -99,7 +97,8 @@ def validation_inputs(run: RunContext) -> Facts:
     filters = _validation_filters(run)
     if _criterion(run).psds1_alone and all(chosen == Filter.checked("median") for chosen in filters.values()):
         return {}
-    return {"selection": _criterion(run).name, "validation_filters": filters}
+    code = POSTPROCESSORS.plugin_code(*(chosen.method for chosen in filters.values()))
+    return {"selection": _criterion(run).name, "validation_filters": filters, **code}
 
 
 def _criterion(run: RunContext) -> Criterion:
@@ -114,7 +113,19 @@ def _validation_filters(run: RunContext) -> dict[str, Filter]:
     return untuned_filters(method, settings, run.corpus.classes, run.corpus.maestro_only)
 
 
-def finish_detector(run: RunContext, source: object, load: Callable[[], Detector], role: str = "teacher") -> Finished:
+def score_model(run: RunContext, model: Stage) -> Outcome:
+    """Tune the post-processing of the network that fine-tuning selected, and test it."""
+
+    def load() -> Detector:
+        return Detector([Scorer(load_model(model.folder / MODEL), run.config.decode)])
+
+    # Fine-tuning has the rest of the decoding in its own fingerprint.
+    overlap = run.settings["decode"].get("overlap")
+    source = model.id if overlap is None else [model.id, overlap]
+    return tune_and_test(run, source, load, model.facts["model"]) | Outcome(results={"selected": model.facts})
+
+
+def tune_and_test(run: RunContext, source: object, load: Callable[[], Detector], role: str = "teacher") -> Outcome:
     """Tune a detector's post-processing, and test it.
 
     Args:
@@ -130,19 +141,25 @@ def finish_detector(run: RunContext, source: object, load: Callable[[], Detector
         "postprocess": [(method, settings.model_dump()) for method, settings in run.config.postprocess.items()],
         "selection": run.config.selection.model_dump(),
         "tested": tested,
+        **POSTPROCESSORS.plugin_code(*run.config.postprocess),
     }
     tuned = run.stage("detector", inputs, partial(_tune_detector, run, load, tested), REVISION)
-    outputs = {MODEL: tuned.folder / MODEL}
+    model = tuned.folder / MODEL
+    outcome = Outcome({MODEL: model}, tuned.facts, {f"{MODEL}/{TUNING}": _tuning_settings(run.config)})
     if not test_splits:
-        return Finished(outputs, dict(tuned.facts))
+        return outcome
     inputs = {"detector": tuned.id, "data": run.labelled_fingerprint(test_splits)}
-    tests = run.stage("test", inputs, partial(_test_detector, run, outputs[MODEL], test_splits, role), REVISION)
-    return Finished(outputs | scored_outputs(tests), tests.facts | tuned.facts)
+    return scored(run.stage("test", inputs, partial(_test_detector, run, model, test_splits, role), REVISION)) | outcome
 
 
-def scored_outputs(stage: Stage) -> dict[str, Path]:
-    """The folders that `score_splits` wrote in a stage, by name."""
-    return {name: stage.folder / name for name in (SCORES, REFERENCE) if (stage.folder / name).exists()}
+def scored(stage: Stage) -> Outcome:
+    """The folders that `score_splits` wrote in a stage, and its metrics."""
+    folders = {name: stage.folder / name for name in (SCORES, REFERENCE) if (stage.folder / name).exists()}
+    return Outcome(folders, stage.facts)
+
+
+def _tuning_settings(config: Config) -> Facts:
+    return {"format": CONFIG_FORMAT, **config.model_dump(mode="json", include={"postprocess", "selection"})}
 
 
 def _tune_detector(run: RunContext, load: Callable[[], Detector], tested: bool, folder: Path) -> Facts:

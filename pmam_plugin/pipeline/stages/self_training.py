@@ -22,6 +22,7 @@ from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model
 from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.stages.embeddings import store_arrays
+from pmam_plugin.pipeline.stages.initial import detector_code
 from pmam_plugin.pipeline.stages.score import score_split
 from pmam_plugin.pipeline.store.stage import Stage
 from pmam_plugin.prediction.detector import Detector, model_folder
@@ -51,6 +52,7 @@ def labels_from_detector(run: RunContext, detector: Path) -> Stage:
         "classes": run.corpus.classes,
         "grid": astuple(run.grid),
         "precision": run.config.runtime.precision,
+        **detector_code(Detector.load(detector, "cpu")),
     }
     return run.stage("pseudo-strong", inputs, partial(_store_detectors_labels, run, detector))
 

@@ -6,6 +6,7 @@ import logging
 import platform
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -17,31 +18,38 @@ from pmam_plugin.pipeline.store.stage import OUTPUTS, Facts, RunFolder, read_rec
 from pmam_plugin.version import __version__
 
 log = logging.getLogger(__name__)
-LIBRARIES = ("torch", "lightning", "numpy", "sed_scores_eval")
+LIBRARIES = ("torch", "lightning", "numpy")
 
 
-def publish(folder: RunFolder, outputs: Mapping[str, Path], results: Facts, notes: Mapping[str, object]) -> None:
-    """Copy the outputs from their stages. While results.json is there, it describes the others.
+@dataclass(frozen=True)
+class Outcome:
+    """What some stages add to a run's folder."""
 
-    Args:
-        folder: The run.
-        outputs: By the name that each gets in the run's folder.
-        results: For results.json.
-        notes: More JSON files, by their paths in the run's folder.
-    """
-    folder.cluster.on_main(partial(_publish, folder, outputs, results, notes))
+    outputs: Mapping[str, Path] = field(default_factory=dict)  # by the name that each gets there
+    results: Facts = field(default_factory=dict)  # for results.json
+    notes: Facts = field(default_factory=dict)  # more JSON files, by their paths there
+
+    def __or__(self, other: "Outcome") -> "Outcome":
+        return Outcome({**self.outputs, **other.outputs}, self.results | other.results, self.notes | other.notes)
 
 
-def _publish(folder: RunFolder, outputs: Mapping[str, Path], results: Facts, notes: Mapping[str, object]) -> None:
-    _set_aside(folder.path, outputs, results["stages"])
-    for name, source in outputs.items():
+def publish(run: RunContext, outcome: Outcome) -> Facts:
+    """Copy the outputs from their stages, and return the results. While results.json is there, it describes them."""
+    outcome |= Outcome(results=_provenance(run))
+    run.cluster.on_main(partial(_publish, run.folder, outcome))
+    return outcome.results
+
+
+def _publish(folder: RunFolder, outcome: Outcome) -> None:
+    _set_aside(folder.path, outcome.outputs, outcome.results["stages"])
+    for name, source in outcome.outputs.items():
         if not (folder.path / name).exists():
             with replacing(folder.path / name) as draft:
                 (shutil.copytree if source.is_dir() else shutil.copy)(source, draft)
-    for name, content in notes.items():
+    for name, content in outcome.notes.items():
         write_json(folder.path / name, content)
     collect_emissions({stage.name: stage.folder for stage in folder.finished}, folder.path / ENERGY)
-    write_json(folder.path / RESULTS, {**results, "format": RUN_FORMAT})
+    write_json(folder.path / RESULTS, {**outcome.results, "format": RUN_FORMAT})
 
 
 def _set_aside(run: Path, outputs: Mapping[str, Path], stages: list[str]) -> None:
@@ -72,7 +80,7 @@ def _unused(path: Path) -> Path:
     return next(candidate for candidate in itertools.chain([path], numbered) if not candidate.exists())
 
 
-def provenance(run: RunContext) -> Facts:
+def _provenance(run: RunContext) -> Facts:
     """The classes, coverage, stages, hardware and versions."""
     stages = run.folder.finished
     return {

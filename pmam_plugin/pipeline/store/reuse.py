@@ -17,10 +17,13 @@ from pmam_plugin.corpus.splits import TRAINING_SPLITS
 from pmam_plugin.files import RUN_FORMAT, TRUNK, describing, file_stamp, fingerprint, read_versioned, write_json
 from pmam_plugin.models.storage import WEIGHTS, load_trunk, load_weights, save_model, weights_are_intact
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.stages.initial import model_inputs
-from pmam_plugin.pipeline.store.leakage import DATA_USE, DataUse, data_use_record
+from pmam_plugin.pipeline.stages.initial import model_inputs, network_code
+from pmam_plugin.pipeline.stages.pretrain import Pretrained
+from pmam_plugin.pipeline.store.leakage import DATA_USE, data_use_record, read_data_use
 from pmam_plugin.pipeline.store.stage import Stage
 from pmam_plugin.pipeline.training_data import phase_inputs
+from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS
+from pmam_plugin.training.losses import OBJECTIVES
 
 log = logging.getLogger(__name__)
 
@@ -53,26 +56,31 @@ class Reuse:
     given: Config
     corpus: Corpus
 
-    def earlier_trunk(self) -> Stage | None:
-        """A stage with the earlier weights in this run's network, and what they have heard. None if there is none."""
+    def earlier_pretraining(self) -> Pretrained | None:
+        """That of `start_from`, or the earlier weights in this run's network. None if there is none."""
         run = self.run
-        if run.config.start_from or not run.config.pretrain.iterations:
+        if run.config.start_from:
+            return Pretrained(self.initial, read_data_use(run.config.start_from / TRUNK))
+        if not run.config.pretrain.iterations:
             return None
         inputs = self._inputs
         record = run.cluster.on_main(partial(self._suitable_record, inputs))
         if not (record or run.folder.has_done(STAGE, inputs)):
             return None
         log.info("These recordings were pretrained on before they had these labels. A new folder would pretrain again.")
-        return run.stage(STAGE, inputs, lambda folder: run.cluster.on_main(partial(self._take_over, record, folder)))
+        stage = run.stage(STAGE, inputs, lambda folder: run.cluster.on_main(partial(self._take_over, record, folder)))
+        return Pretrained(stage, read_data_use(stage.folder / TRUNK))
 
-    def remember(self, pretrained: Stage, heard: DataUse) -> None:
-        """Record the stage in which this run's pretraining ended."""
+    def remember(self, pretrained: Pretrained) -> None:
+        """Record the stage in which pretraining ended, if this run did any."""
+        if not pretrained.trunk.name.startswith("pretrain-"):
+            return
         record = _Record(
-            pretrained.id,
+            pretrained.trunk.id,
             self._inputs,
             sorted(map(_identity, self.corpus.recordings_with_role("training"))),
             self._folders(),
-            data_use_record([heard]),
+            data_use_record(pretrained.data_use),
         )
         self.run.cluster.on_main(lambda: write_json(self._record_file, {"format": RUN_FORMAT, **record._asdict()}))
 
@@ -81,15 +89,23 @@ class Reuse:
         """All that pretraining from the start would depend on."""
         run = self.run
         audio = run.audio_fingerprint(TRAINING_SPLITS)
-        precision = run.config.runtime.precision
-        return fingerprint(self.initial.id, run.settings["pretrain"], phase_inputs(run), audio, precision)
+        steps = {key: value for key, value in phase_inputs(run).items() if key != "accumulate"} | self._code
+        return fingerprint(self.initial.id, run.settings["pretrain"], steps, audio, run.config.runtime.precision)
+
+    @property
+    def _code(self) -> dict[str, str]:
+        settings = self.given.pretrain
+        code = OBJECTIVES.plugin_code(settings.objective) | PROTOTYPE_MODELS.plugin_code(settings.prototypes.name)
+        return code | network_code(self.given.model)
 
     @cached_property
     def _record_file(self) -> Path:
         """Named by all that the user chose about pretraining."""
         settings = fingerprinted(self.given)
         chosen = [settings.get(key) for key in ("pretrain", "mixtures", "crops", "max_clips", "max_unlabelled_hours")]
-        runtime = self.given.runtime.model_dump(include={"precision", "accumulate", "compile", "speedups"})
+        runtime = (
+            self.given.runtime.model_dump(include={"precision", "compile", "speedups"}) | {"accumulate": 1} | self._code
+        )
         by_hand = sorted(key for key in self.given.by_hand if key.startswith(("model.", "mixtures.")))
         clip_seconds = self.corpus.clip_seconds if self.corpus.clip_seconds_given else None
         audio = [clip_seconds, self.corpus.channel, self.run.cluster.world]
@@ -97,7 +113,7 @@ class Reuse:
         return self.run.folder.path / "stages" / f"pretrained-{name[:10]}.json"
 
     def _suitable_record(self, inputs: str) -> _Record | None:
-        """All that it heard must still be training audio, and all new audio labelled and from the same folders."""
+        """All that it used must still be training audio, and all new audio labelled and from the same folders."""
         path = self._record_file
         if not path.exists():
             return None

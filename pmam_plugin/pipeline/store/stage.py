@@ -79,7 +79,7 @@ class RunFolder:
         """Where the stage that works in that folder writes for TensorBoard."""
         return self.path / "logs" / work_folder.stem
 
-    def stage(self, name: str, inputs: object, work: Work, revision: int = 0) -> Stage:
+    def stage(self, name: str, inputs: object, work: Work, revision: int = 0, earlier: object = None) -> Stage:
         """Call `work` on every process, unless it has been done with the same inputs and its result is whole.
 
         Args:
@@ -87,9 +87,11 @@ class RunFolder:
             inputs: Everything besides the seed that its result depends on, as JSON can hold it.
             work: Writes into the folder that it is given, and returns any facts worth keeping.
             revision: Raised by a release that computes something else from the same inputs.
+            earlier: The inputs as release 0.2.0 listed them, if that differs. A stage that it left is taken up.
         """
-        if revision:
-            inputs = {"revision": revision, "inputs": inputs}
+        inputs = _revised(inputs, revision)
+        if earlier and self.cluster.on_main(partial(_was_begun, self._folder(name, _revised(earlier, revision)))):
+            inputs = _revised(earlier, revision)
         folder = self._folder(name, inputs)
         if self.has_done(name, inputs):
             log.info("%s: already done", name)
@@ -143,6 +145,14 @@ def read_record(path: Path) -> Facts | None:
     except (FileNotFoundError, ValueError):
         return None
     return read_versioned(path, RUN_FORMAT) if isinstance(record, dict) and "format" in record else None
+
+
+def _revised(inputs: object, revision: int) -> object:
+    return {"revision": revision, "inputs": inputs} if revision else inputs
+
+
+def _was_begun(folder: Path) -> bool:
+    return folder.exists() or folder.with_suffix(".partial").exists()
 
 
 def _keep_if_whole(folder: Path) -> bool:
