@@ -1,4 +1,4 @@
-"""A checkpoint of the stock baseline, or of the PMAM authors, as one of our models."""
+"""A checkpoint of the stock baseline, of the PMAM authors or of PretrainedSED, as one of our models."""
 
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from pmam_plugin.models.convert.checkpoints import read_checkpoint
 from pmam_plugin.models.convert.pretrained_sed import under
 from pmam_plugin.models.convert.released import convert_state, released_state, renamed
 from pmam_plugin.prediction import Detector, Scorer
+from pmam_plugin.prediction.published import is_pretrained_sed, is_published_name, read_detector
 
 _FIXED: dict[str, dict[str, Any]] = {
     "feats": {"n_mels": 128, "n_window": 2048, "hop_length": 256, "sample_rate": 16_000, "f_min": 0, "f_max": 8000},
@@ -40,14 +41,14 @@ _ACTIVATIONS: dict[str, Any] = {"glu": "glu", "cg": "context_gating", "relu": "r
 
 
 def load_checkpoint(path: str | Path, model: str = "teacher", beats: str | Path | None = None) -> Detector:
-    """A fine-tuned checkpoint of the PMAM authors' PMAM or MAT-SED, or else as `load_stock_checkpoint`."""
-    checkpoint = read_checkpoint(path)
-    state = released_state(checkpoint)
-    if state is None:
+    """A checkpoint of PretrainedSED, of the PMAM authors' PMAM or MAT-SED, or else as `load_stock_checkpoint`."""
+    checkpoint = None if is_published_name(path) else read_checkpoint(path)
+    released = released_state(checkpoint)
+    if not (released or is_published_name(path) or is_pretrained_sed(checkpoint)):
         return _from_stock(checkpoint, path, model, beats)
     if model != "teacher" or beats:
-        raise InputError(f"{path}: holds one PMAM network, so there is no model to choose and BEATs has no part in it.")
-    return _from_released(state, path)
+        raise InputError(f"{path}: holds one whole network, so there is no model to choose and no BEATs to add.")
+    return _from_released(released, path) if released else Detector(*read_detector(path))
 
 
 def load_stock_checkpoint(path: str | Path, model: str = "teacher", beats: str | Path | None = None) -> Detector:

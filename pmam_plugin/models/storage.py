@@ -3,15 +3,15 @@
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from pmam_plugin.config.model import ModelSettings
+from pmam_plugin.config.model import NetworkSettings
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import describing, read_versioned, replacing, write_json
 from pmam_plugin.models.backbones import BACKBONES
@@ -21,6 +21,7 @@ from pmam_plugin.version import __version__
 
 MODEL_FORMAT = 2
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
+_SETTINGS: TypeAdapter[NetworkSettings] = TypeAdapter(Annotated[NetworkSettings, Field(discriminator="architecture")])
 
 
 def copy_state(module: nn.Module) -> dict[str, Tensor]:
@@ -98,7 +99,7 @@ def describe_model(model: Trunk | Network) -> dict[str, Any]:
 
 def build_model(description: dict[str, Any]) -> Trunk | Network:
     """The architecture alone, for weights to be loaded into."""
-    settings: ModelSettings = TypeAdapter(ModelSettings).validate_python(description["settings"])
+    settings = _SETTINGS.validate_python(description["settings"])
     options = settings.backbone.options
     # Format 2 added settings, whose defaults are what format 1 computed, and took BEATs' padded step away.
     if description["format"] == 1 and settings.backbone.name == "beats":

@@ -1,9 +1,10 @@
 """One model or an ensemble, with its post-processing and thresholds."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,8 +19,10 @@ from pmam_plugin.files import MODEL, describing, fingerprint, read_versioned, wr
 from pmam_plugin.hardware import choose_device, choose_precision
 from pmam_plugin.labels.class_names import ClassNames
 from pmam_plugin.labels.events import Event
+from pmam_plugin.models.backbones.hub import hub_errors
 from pmam_plugin.models.storage import WEIGHTS, load_model, save_model, weights_digest
 from pmam_plugin.prediction.many_files import Failure, detect_in_files
+from pmam_plugin.prediction.published import is_published_name, read_detector
 from pmam_plugin.prediction.scorer import NO_AUDIO, Scorer
 from pmam_plugin.prediction.streams import ScoreStream, Stream, Update, filter_recordings
 from pmam_plugin.prediction.windows import Engine
@@ -27,20 +30,31 @@ from pmam_plugin.prediction.windows import Engine
 DETECTOR_FORMAT = 2  # 2 added the overlap, and medians of length 0 or with an even window
 DETECTOR_FILE = "detector.json"
 Audio = str | Path | np.ndarray
+_HUB_ADDRESS = re.compile(r"hf:/(?P<model>[^@]+)(?:@(?P<revision>.+))?")  # a Path keeps one of the two slashes
 
 
 def model_folder(path: str | Path) -> Path:
-    """The folder with a detector's files, given that folder, its weights file, or the run that holds it."""
+    """The folder with a detector's files, given that folder, its weights file, the run that holds it, or hf://NAME."""
     path = Path(path)
+    if address := _HUB_ADDRESS.fullmatch(path.as_posix()):
+        return _download(address["model"], address["revision"])
     for folder in (path / MODEL, path.parent if path.name == WEIGHTS else path):
         if (folder / DETECTOR_FILE).is_file():
             return folder
+    if is_published_name(path):
+        raise InputError(f"{path}: this needs a model's folder. Make one with: pmam convert {path} FOLDER")
     raise InputError(f"{path}: neither a run that has finished fine-tuning nor a model folder (RUN/model).")
 
 
-class _Opened(NamedTuple):
-    scores: ScoreStream
-    chunks: Iterable[np.ndarray]
+def _download(name: str, revision: str | None) -> Path:
+    """A model's folder from the Hugging Face Hub, through its cache."""
+    from huggingface_hub import snapshot_download
+
+    with hub_errors(f"hf://{name}", "this model", offline="load that folder"):
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=["*.json", "*.yaml", f"*{WEIGHTS}"]))
+    if not (folder / DETECTOR_FILE).is_file():
+        raise InputError(f"hf://{name}: has no {DETECTOR_FILE}, so it is not the upload of a model folder (RUN/model).")
+    return folder
 
 
 @dataclass(eq=False)
@@ -80,25 +94,19 @@ class Detector:
         precision: str = "auto",
         channel: int | None = None,
     ) -> "Detector":
-        """Read a stored detector. It needs no network connection, and runs no code from the files.
+        """Read a stored detector. It runs no code from the files, and one on disk needs no network connection.
 
         Args:
-            path: a run, or its `model` folder.
+            path: a run or its `model` folder; "hf://USER/MODEL", with "@REVISION" if wanted, for such a folder on the
+                Hugging Face Hub; or PretrainedSED's "ATST-F_strong_1" or "BEATs_strong_1".
             device: such as "cpu" or "cuda:1". By default a GPU, if there is one.
             precision: fp32, bf16, fp16, or auto for the fastest that the device has.
             channel: the only one to listen to, counted from 1. By default the channels are mixed.
         """
-        folder = model_folder(path)
         device = choose_device(device)
         choose_precision(precision, device)  # an unknown one is refused before the weights are read
-        saved = read_versioned(folder / DETECTOR_FILE, DETECTOR_FORMAT)
-        with describing(folder / DETECTOR_FILE):
-            decodings = [DecodeSettings(**decoding) for decoding in saved["members"]]
-            postprocessing = {method: _from_json(by_class) for method, by_class in saved["postprocessing"].items()}
-        members = [
-            Scorer(load_model(member).to(device).eval(), decoding, precision)
-            for member, decoding in zip(_member_folders(folder, len(decodings)), decodings, strict=True)
-        ]
+        stored, postprocessing = read_detector(path) if is_published_name(path) else _read(model_folder(path))
+        members = [Scorer(member.model.to(device).eval(), member.decode, precision) for member in stored]
         for member in members:
             member.model.trunk.backbone.settle(choose_precision(precision, device))
         return cls(members, postprocessing, channel)
@@ -200,9 +208,8 @@ class Detector:
             audio: a file, or an array `[N]` or `[N,channels]` of floats, int16 or int32.
             sample_rate: the array's, in Hz.
         """
-        opened = self._open(audio, sample_rate)
-        parts = [opened.scores.push(chunk) for chunk in opened.chunks]
-        return Scores.joined([*parts, opened.scores.push(NO_AUDIO, last=True)])
+        scores, chunks = self._open(audio, sample_rate)
+        return Scores.joined([*map(scores.push, chunks), scores.push(NO_AUDIO, last=True)])
 
     def postprocess(self, raw: Scores, method: str | None = None) -> Scores:
         """Filter what `scores` gave, by "median" or "sebb"; by default, by the method that validated best."""
@@ -230,10 +237,9 @@ class Detector:
 
     def updates(self, audio: Audio, sample_rate: int | None = None, method: str | None = None) -> Iterator[Update]:
         """Scores and events a stretch at a time, for recordings too long to hold. Its arguments are as for `events`."""
-        opened = self._open(audio, sample_rate)
-        stream = Stream(opened.scores, self.chosen(method))
-        for chunk in opened.chunks:
-            yield stream.push(chunk)
+        scores, chunks = self._open(audio, sample_rate)
+        stream = Stream(scores, self.chosen(method))
+        yield from map(stream.push, chunks)
         yield stream.finish()
 
     def stream(self, sample_rate: int) -> Stream:
@@ -251,18 +257,25 @@ class Detector:
         scores = ScoreStream(self.engines(), sample_rate, channel=self.channel)
         return Stream(scores, medians, 2 * frame, context, eager=True)
 
-    def _open(self, audio: Audio, sample_rate: int | None) -> _Opened:
+    def _open(self, audio: Audio, sample_rate: int | None) -> tuple[ScoreStream, Iterable[np.ndarray]]:
         engines = self.engines()
         if isinstance(audio, str | Path):
             path = Path(audio)
-            return _Opened(
-                ScoreStream(engines, audio_header(path).sample_rate, path), stream_audio(path, None, self.channel)
-            )
+            return ScoreStream(engines, audio_header(path).sample_rate, path), stream_audio(path, None, self.channel)
         if sample_rate is None:
             raise InputError("An array of audio needs its sample_rate.")
         samples = as_samples(audio)
         chunks = (samples[start : start + BLOCK_SAMPLES] for start in range(0, len(samples), BLOCK_SAMPLES))
-        return _Opened(ScoreStream(engines, sample_rate, channel=self.channel), chunks)
+        return ScoreStream(engines, sample_rate, channel=self.channel), chunks
+
+
+def _read(folder: Path) -> tuple[list[Scorer], dict[str, Postprocessing]]:
+    saved = read_versioned(folder / DETECTOR_FILE, DETECTOR_FORMAT)
+    with describing(folder / DETECTOR_FILE):
+        decodings = [DecodeSettings(**decoding) for decoding in saved["members"]]
+        postprocessing = {method: _from_json(by_class) for method, by_class in saved["postprocessing"].items()}
+    models = map(load_model, _member_folders(folder, len(decodings)))
+    return list(map(Scorer, models, decodings)), postprocessing
 
 
 def _member_folders(folder: Path, count: int) -> list[Path]:

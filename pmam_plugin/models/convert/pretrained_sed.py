@@ -20,7 +20,12 @@ def read_published(weights: str, family: str) -> Any:
         return read_checkpoint(weights)
     if weights not in names:
         raise InputError(f"{weights}: neither a file nor one of the published {', '.join(names)}.")
-    return download_checkpoint(f"{RELEASE}/{weights}.pt")
+    return download_published(weights)
+
+
+def download_published(name: str) -> Any:
+    """The published checkpoint of that name, through torch's cache."""
+    return download_checkpoint(f"{RELEASE}/{name}.pt")
 
 
 def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
