@@ -89,12 +89,12 @@ def embed(
 
 
 def convert(
-    checkpoint: Annotated[Path, Argument(help="The stock 2024 baseline's .ckpt, or the PMAM authors' .pt.")],
+    checkpoint: Annotated[Path, Argument(help="The stock baseline's, the PMAM authors' or PretrainedSED's.")],
     out: NewFolder,
     model: Annotated[str, Option(help="teacher or student.")] = "teacher",
     beats: Annotated[Path | None, Option(help="BEATs' checkpoint. With it, the model takes any audio.")] = None,
 ) -> None:
-    """Turn a checkpoint of the stock baseline, or of PMAM's authors, into one of our models."""
+    """Turn a checkpoint of the stock baseline, PMAM's authors or PretrainedSED into one of our models."""
     from pmam_plugin.files import replacing, require_empty
     from pmam_plugin.host.checkpoint import load_checkpoint
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from pmam_plugin.audio.cache import CachedAudio, cached_audio, default_cache_dir
+from pmam_plugin.audio.cache import CachedAudio, cached_audio
 from pmam_plugin.audio.frames import FrameGrid
+from pmam_plugin.audio.identity import default_cache_dir
 from pmam_plugin.config import Config
 from pmam_plugin.config.migration import fingerprinted
 from pmam_plugin.corpus.corpus import Corpus, Recording, Split
@@ -121,7 +122,7 @@ def _labels_of_split(split: Split) -> list[object]:
 
 def _labels_of_recording(recording: Recording) -> list[object]:
     labels: list[object] = [recording.id, recording.events, recording.tags]
-    return [*labels, recording.unjudged] if recording.unjudged else labels
+    return [*labels, *filter(None, (recording.unjudged, recording.judged_for))]
 
 
 def _embedding_files(config: Config, corpus: Corpus, trunk: Trunk) -> EmbeddingFiles | None:

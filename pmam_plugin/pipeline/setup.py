@@ -11,6 +11,8 @@ from pathlib import Path
 import yaml
 from lightning.pytorch.loggers import Logger
 
+from pmam_plugin.audio.cache import release_unused
+from pmam_plugin.audio.identity import default_cache_dir
 from pmam_plugin.config import Config
 from pmam_plugin.config.loading import read_yaml
 from pmam_plugin.config.migration import CONFIG_FORMAT
@@ -120,6 +122,8 @@ def _converted(derived: Derived, folder: RunFolder, trunk: Trunk) -> RunContext:
     clip_seconds = trunk.grid.samples / trunk.grid.sample_rate
     corpus = cap_unlabelled(corpus, config.max_unlabelled_hours, clip_seconds, config.seed)
     run = RunContext.open(config, folder, corpus, trunk)
+    cache = config.runtime.cache_dir or default_cache_dir()
+    run.cluster.on_main(partial(release_unused, cache, folder.path, run.audio.values()))
     copies = run.cluster.on_main(partial(find_copies, run.corpus, run.audio))
     for note in describe_copies(copies):
         log.warning("%s", note)
@@ -136,7 +140,7 @@ def _record_settings(derived: Derived, data_file: Path, path: Path) -> list[Fact
     # A run that continues from this file finds everything given by hand.
     if all(earlier.get(key) == value for key, value in settings.items() if key != "runtime"):
         choices = earlier.get("choices", choices)
-    content = {"format": CONFIG_FORMAT, **settings, **DataFile(data_file).portable(), "choices": choices}
+    content = {"format": CONFIG_FORMAT, **settings, **DataFile(data_file).portable(path.parent), "choices": choices}
     write_text(path, yaml.safe_dump(json.loads(json.dumps(content)), sort_keys=False))  # JSON has only plain numbers
     return choices
 

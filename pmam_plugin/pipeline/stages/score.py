@@ -14,7 +14,7 @@ from pmam_plugin.corpus.splits import TRAINING_SPLITS, kind_of
 from pmam_plugin.evaluation.assessment import assess
 from pmam_plugin.evaluation.metrics.challenge import stock_metrics
 from pmam_plugin.evaluation.metrics.maestro import maestro_metrics
-from pmam_plugin.evaluation.metrics.summary import event_map, psds, score_metrics
+from pmam_plugin.evaluation.metrics.summary import event_map, file_metrics, psds, score_metrics
 from pmam_plugin.evaluation.postprocess import POSTPROCESSORS, Filter, Postprocessing
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.score_files import write_score_folder
@@ -255,6 +255,7 @@ def _measure(
                 results[name][method] = maestro_metrics(scores, references[name])
             elif references[name].classes:
                 results[name][method] = score_metrics(scores, references[name], chosen.thresholds)
+                results[name][method] |= file_metrics(raw[name], references[name])
         if "test" in results and "maestro_test" in results:
             both = processed["test"] | processed["maestro_test"]
             results["stock"][method] = stock_metrics(both, references["test"], references["maestro_test"], role)

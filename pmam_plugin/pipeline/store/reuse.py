@@ -10,9 +10,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from pmam_plugin.audio.identity import recording_identity
 from pmam_plugin.config import Config
 from pmam_plugin.config.migration import fingerprinted
-from pmam_plugin.corpus.corpus import Corpus, Recording
+from pmam_plugin.corpus.corpus import Corpus
 from pmam_plugin.corpus.splits import TRAINING_SPLITS
 from pmam_plugin.files import RUN_FORMAT, TRUNK, describing, file_stamp, fingerprint, read_versioned, write_json
 from pmam_plugin.models.storage import WEIGHTS, load_trunk, load_weights, save_model, weights_are_intact
@@ -36,7 +37,6 @@ class _Record(NamedTuple):
     stage: str
     inputs: str
     recordings: list[str]
-    folders: list[str]
     heard: dict[str, object]
 
 
@@ -78,8 +78,7 @@ class Reuse:
         record = _Record(
             pretrained.trunk.id,
             self._inputs,
-            sorted(map(_identity, self.corpus.recordings_with_role("training"))),
-            self._folders(),
+            sorted(recording_identity(one.path) for one in self.corpus.recordings_with_role("training")),
             data_use_record(pretrained.data_use),
         )
         self.run.cluster.on_main(lambda: write_json(self._record_file, {"format": RUN_FORMAT, **record._asdict()}))
@@ -113,7 +112,6 @@ class Reuse:
         return self.run.folder.path / "stages" / f"pretrained-{name[:10]}.json"
 
     def _suitable_record(self, inputs: str) -> _Record | None:
-        """All that it used must still be training audio, and all new audio labelled and from the same folders."""
         path = self._record_file
         if not path.exists():
             return None
@@ -122,11 +120,27 @@ class Reuse:
             record = _Record(*(content[name] for name in _Record._fields))
         if record.inputs == inputs:  # its own stages are done
             return None
-        now = {_identity(recording): recording for recording in self.corpus.recordings_with_role("training")}
-        new = [now[identity] for identity in now.keys() - record.recordings]
-        is_same_audio = now.keys() >= set(record.recordings) and set(self._folders()) <= set(record.folders)
-        has_only_gained_labels = is_same_audio and all(recording.events is not None for recording in new)
-        return record if has_only_gained_labels and weights_are_intact(self._weights(record)) else None
+        return record if self._only_gained_labels(record) and weights_are_intact(self._weights(record)) else None
+
+    def _only_gained_labels(self, record: _Record) -> bool:
+        """All that it used must still be training audio, and all new audio labelled and from the same folders."""
+        used, kept = set(record.recordings), set()
+        folders, new_folders = set(), set()
+        for name in self.corpus.with_role("training"):
+            split = self.corpus.splits[name]
+            folder = split.source.folder.resolve()
+            for recording in split.recordings:
+                if names := used & {
+                    recording_identity(recording.path),
+                    fingerprint(recording.id, file_stamp(recording.path)),
+                }:
+                    kept |= names  # the second is how release 0.2.0 knew a recording
+                    folders.add(folder)
+                elif recording.events is None:
+                    return False
+                else:
+                    new_folders.add(folder)
+        return kept == used and new_folders <= folders
 
     def _take_over(self, record: _Record | None, folder: Path) -> None:
         assert record
@@ -137,12 +151,3 @@ class Reuse:
 
     def _weights(self, record: _Record) -> Path:
         return self.run.folder.path / "stages" / record.stage / TRUNK / WEIGHTS
-
-    def _folders(self) -> list[str]:
-        splits = [self.corpus.splits[name] for name in self.corpus.with_role("training")]
-        return sorted({str(split.source.folder.resolve()) for split in splits})
-
-
-def _identity(recording: Recording) -> str:
-    """Unlike a digest of its samples, it is the same whichever parts were converted, and at whichever rate."""
-    return fingerprint(recording.id, file_stamp(recording.path))
