@@ -33,6 +33,11 @@ class Clip(NamedTuple):
     start: int  # in frames
 
 
+def clip_starts(recorded: int, frames: int) -> range:
+    """Where the clips of that many `frames` start, in a recording of `recorded` frames."""
+    return range(0, max(recorded - int(SPARE_TAIL * frames), 1), frames)
+
+
 class FrameLabels:
     """A recording's strong labels as frame targets. `columns` gives each class's place on the last axis."""
 
@@ -215,7 +220,7 @@ class Clips(Dataset[Batch]):
         return self._longest_tagged is not None and len(self._starts(self._longest_tagged, frames)) > 1
 
     def _starts(self, recording: Recording, frames: int) -> range:
-        return range(0, max(self.frames_of(recording) - int(SPARE_TAIL * frames), 1), frames)
+        return clip_starts(self.frames_of(recording), frames)
 
     def _labels_of(self, clip: Clip) -> FrameLabels:
         return self._labels[clip.split, clip.recording.id]

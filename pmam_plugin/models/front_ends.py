@@ -79,6 +79,10 @@ class FrontEnd(nn.Module):
         """The bands' power `[B,M,bands]`, on the scale that the backbone takes."""
         raise NotImplementedError
 
+    def scaled(self, mel: Tensor) -> Tensor:
+        """A scaling by each clip's own statistics, which follows augmentation. Most front ends have none."""
+        return mel
+
 
 def _kaldi_filters(fft_size: int, sample_rate: int, lowest: float, highest: float) -> Tensor:
     banks, _ = torchaudio.compliance.kaldi.get_mel_banks(128, fft_size, sample_rate, lowest, highest, 100, -500, 1.0)
@@ -196,3 +200,10 @@ class BaselineMel(FrontEnd):
     def forward(self, audio: Tensor) -> Tensor:
         with full_precision(audio):
             return 20 * (_power(self.spectrum(audio.float())).sqrt_() @ self.filters).clamp_min(1e-5).log10()
+
+    def scaled(self, mel: Tensor) -> Tensor:
+        """Each clip from -1 to 1, as the stock trainer has it. Scaling it again changes nothing."""
+        decibels = mel.clamp(-50, 80)
+        lowest = decibels.amin((1, 2), keepdim=True)
+        highest = decibels.amax((1, 2), keepdim=True)
+        return (decibels - lowest) / (highest - lowest + 1e-8) * 2 - 1

@@ -1,7 +1,7 @@
 """The PMAM network: a trunk that pretraining shapes, and classifiers on top of it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -12,8 +12,10 @@ from pmam_plugin.data.batch import Batch
 from pmam_plugin.models.backbones import Backbone
 from pmam_plugin.models.backbones.base import BackboneOutput
 from pmam_plugin.models.backbones.vit import BlockStack
+from pmam_plugin.models.backbones.wrapped import Wrapped
 from pmam_plugin.models.context import CONTEXT_NETWORKS
 from pmam_plugin.models.encoder import Encoder
+from pmam_plugin.models.front_ends import BaselineMel, FrontEnd
 from pmam_plugin.models.network import Detection, Network, Output, Trunk
 from pmam_plugin.models.pooling import AttentionPooling, linear_softmax
 from pmam_plugin.models.position_norm import PositionNorm
@@ -42,9 +44,37 @@ class PmamTrunk(Trunk):
         if settings.tagging_branch:
             self.tag_pooling = AttentionPooling(backbone.width, settings.tagging_heads or settings.pooling_heads)
 
+    @classmethod
+    def around(
+        cls,
+        module: nn.Module,
+        *,
+        as_image: bool = False,
+        front_end: FrontEnd | None = None,
+        clip_seconds: float = 10,
+        **settings: Any,
+    ) -> Self:
+        """A trunk whose encoder is your module, and a projection of its frames.
+
+        Args:
+            module: It maps `mel[B,M,bands]` to `[B,S,D]`, with S steps that cover the clip evenly. It is not copied.
+            as_image: It maps `[B,1,M,bands]` to `[B,channels,S,fewer bands]` instead, as the stock CRNN's CNN does.
+            front_end: By default the baseline's mel, scaled as the stock trainer scales it.
+            clip_seconds: The length of the clips.
+            settings: Those of `model`, such as `width`. By default a frame is four hops, or 64 ms for the baseline.
+        """
+        front_end = front_end or BaselineMel()
+        defaults = {"cnn": None, "tagging_branch": False, "frame_length": 4 * front_end.hop / front_end.sample_rate}
+        backbone = Wrapped(module, front_end, clip_seconds, as_image)
+        return cls(PmamSettings.model_validate(defaults | settings), clip_seconds, backbone)
+
     @property
     def backbone(self) -> Backbone:
         return self.encoder.backbone
+
+    def mel(self, audio: Tensor, *, random_edges: bool = False) -> Tensor:
+        mel_frames = audio.shape[1] // self.front_end.hop  # the baseline's front end gives one more
+        return super().mel(audio, random_edges=random_edges)[:, :mel_frames]
 
     def forward(self, batch: Batch, window_step: float | None = None, adapted_blocks: int = 0) -> Encoding:
         """Encode a batch from `prepare`. The caller runs `context`, as pretraining masks the frames first.

@@ -11,7 +11,10 @@ from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.sampling import loader
 from pmam_plugin.hardware import autocast
+from pmam_plugin.models.network import Trunk
 from pmam_plugin.training.cluster.processes import Cluster
+
+STATISTICS_CLIPS = 512
 
 
 def sample_positions(positions: Sequence[int], count: int, seed: int) -> list[int]:
@@ -36,3 +39,16 @@ def store_arrays(
         arrays = map(compute, own_batches(cluster, clips, positions, f"storing {store.field}"))
         store.write(arrays, len(positions), cluster.rank, cluster.world)
     cluster.wait_for_all()
+
+
+def statistics_batches(cluster: Cluster, clips: Dataset[Batch], positions: range, seed: int) -> Iterator[Batch]:
+    """Of a sample of those clips that is large enough for a norm's statistics."""
+    return own_batches(cluster, clips, sample_positions(positions, STATISTICS_CLIPS, seed), "statistics")
+
+
+@torch.no_grad()
+def fit_position_norm(cluster: Cluster, trunk: Trunk, clips: Dataset[Batch], positions: range, seed: int) -> None:
+    """Gather the statistics of `feature_norm=position`."""
+    trunk.to(cluster.device).eval()
+    with autocast(cluster.precision, cluster.device):
+        trunk.fit_position_norm(statistics_batches(cluster, clips, positions, seed), cluster.add_up)
