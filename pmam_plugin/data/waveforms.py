@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soxr
 import torch
-import torchaudio
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -29,7 +29,9 @@ class WaveformClips(Dataset[Batch]):
         self.spans: list[tuple[int, int]] = []  # each clip's first byte, and its samples
         with file.open("wb") as store:
             for number, item in enumerate(progress(DataLoader(waveforms, batch_size=None), "reading waveforms")):
-                audio = torchaudio.functional.resample(_waveform(item, number), sample_rate, grid.sample_rate).numpy()
+                audio = _waveform(item, number).numpy()
+                if sample_rate != grid.sample_rate:
+                    audio = soxr.resample(audio, sample_rate, grid.sample_rate)
                 for start in clip_starts(grid.frames_covering(len(audio)), grid.frames):
                     clip = audio[start * grid.hop :][: grid.samples]
                     self.spans.append((store.tell(), len(clip)))
