@@ -6,9 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pmam_plugin.commands.options import Seed
 from pmam_plugin.errors import InputError
+from pmam_plugin.terminal import text_table
 
 Model = Annotated[Path, Argument(help="A run, a model's folder, hf://USER/MODEL, or ATST-F_strong_1.")]
+Classes = Annotated[list[str] | None, Option(help="Only these classes, with commas; may be repeated.")]
 Found = Annotated[Path, Argument(help="A folder that `pmam predict` has written.")]
 
 
@@ -20,7 +23,7 @@ def predict(
     threshold: Annotated[
         list[str] | None, Option(help="0 to 1 for all classes, or CLASS=0.3; may be repeated.")
     ] = None,
-    classes: Annotated[list[str] | None, Option(help="Only these classes, with commas; may be repeated.")] = None,
+    classes: Classes = None,
     scores: Annotated[bool, Option(help="Write the frame scores.")] = True,
     plot: Annotated[bool, Option("--plot", help="Also draw each recording with its events.")] = False,
     channel: Annotated[int | None, Option(help="Use this one alone, counted from 1.")] = None,
@@ -77,6 +80,52 @@ def _thresholds(options: Sequence[str], classes: Sequence[str]) -> dict[str, flo
     return for_all | by_class
 
 
+def review(
+    found: Found,
+    out: Annotated[Path, Option(help="A new folder.")],
+    per_class: Annotated[int, Option(min=1, help="Detections of each class.")] = 50,
+    classes: Classes = None,
+    seed: Seed = 0,
+) -> None:
+    """Write a page that plays a sample of the detections, and asks whether each is right."""
+    from pmam_plugin.prediction.batch.folder import ResultsFolder
+    from pmam_plugin.prediction.review.page import PAGE, write_review
+
+    folder = ResultsFolder(found)
+    wanted = [folder.spelling(name) for name in _listed_classes(classes or folder.classes, folder.classes)]
+    count = write_review(folder, out, wanted, per_class, seed)
+    print(f"Open {out / PAGE} in a browser. It has {count} detections.")
+
+
+def calibrate(
+    found: Found,
+    answers: Annotated[list[Path] | None, Argument(help="Tables that the page of `pmam review` has saved.")] = None,
+    target: Annotated[float, Option(help="The precision that the thresholds are for.")] = 0.9,
+    apply: Annotated[bool, Option("--apply", help="Leave what is under the thresholds out of the results.")] = False,
+) -> None:
+    """From a review's answers: each class's precision, its threshold for a wanted precision, and labels."""
+    from pmam_plugin.prediction.batch.folder import ResultsFolder
+    from pmam_plugin.prediction.review import answers as reviewed
+
+    folder = ResultsFolder(found)
+    rows = reviewed.calibrate(folder, answers or [], target)
+    header = ["class", "detections", "yes", "no", "unsure", "precision (95 %)", f"threshold for {target:g}", "keeps"]
+    print(text_table([header, *(row.cells() for row in rows)]))
+    print(f"The table is {found / reviewed.PRECISION}, and the answers as labels are {found / reviewed.LABELS}.")
+    if apply:
+        thresholds = {row.event_label: row.threshold for row in rows if row.threshold is not None}
+        folder.set_least_confidences(thresholds)
+        print(f"The results now have the thresholds of {len(thresholds)} classes. The other classes are as they were.")
+
+
+def activity(found: Found) -> None:
+    """Plot each class's detections by site, day and hour."""
+    from pmam_plugin.prediction.batch.activity import write_activity
+    from pmam_plugin.prediction.batch.folder import ResultsFolder
+
+    print(f"Open {write_activity(ResultsFolder(found))} in a browser.")
+
+
 def threshold(
     found: Found,
     thresholds: Annotated[list[str], Argument(help="0 to 1 for all classes, or CLASS=0.8. With 0, all events return.")],
@@ -101,4 +150,4 @@ def export(
     print(f"Wrote {out}. On a test signal, ONNX Runtime's scores differ from ours by at most {difference:.0e}.")
 
 
-COMMANDS = (predict, threshold, export)
+COMMANDS = (predict, review, calibrate, threshold, activity, export)

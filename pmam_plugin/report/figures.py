@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 
 import matplotlib
 import matplotlib.image
@@ -14,7 +15,6 @@ from pmam_plugin.labels.events import Event
 COLUMNS = 1000  # across a recording of any length
 BLUE, ORANGE = "#2563a8", "#e07b1a"
 FFT_SIZE = 1024
-THUMBNAIL_COLUMNS, THUMBNAIL_FFT_SIZE = 300, 256
 SHOWN_DECIBELS = 75
 
 # Names are text, even with dollar signs in them.
@@ -38,14 +38,14 @@ def overview_spectrogram(
     return 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(fft_size))) + 1e-7)
 
 
-def thumbnail(audio: np.ndarray, marked: Sequence[float] = ()) -> bytes:
+def thumbnail(audio: np.ndarray, marked: Sequence[float] = (), columns: int = 300, fft_size: int = 256) -> bytes:
     """A small spectrogram as a JPEG, with a bar over the part between the two `marked` shares of its length."""
-    decibels = overview_spectrogram([audio], len(audio), THUMBNAIL_COLUMNS, THUMBNAIL_FFT_SIZE).T
+    decibels = overview_spectrogram([audio], len(audio), columns, fft_size).T
     floor, top = np.percentile(decibels, [20, 100])
     if marked:
-        first = int(marked[0] * THUMBNAIL_COLUMNS)
+        first = int(marked[0] * columns)
         decibels[-8:] = floor
-        decibels[-5:, first : max(round(marked[1] * THUMBNAIL_COLUMNS), first + 1)] = top + 1
+        decibels[-5:, first : max(round(marked[1] * columns), first + 1)] = top + 1
     buffer = io.BytesIO()
     matplotlib.image.imsave(buffer, decibels, vmin=floor, vmax=top + 1, cmap="magma", origin="lower", format="jpeg")
     return buffer.getvalue()
@@ -119,6 +119,28 @@ def usage(shares: Sequence[float]) -> Figure:
     numbers = np.arange(1, len(shares) + 1)
     axes.bar(numbers, 100 * np.array(shares), color=BLUE)
     axes.set(xlabel="Prototype", ylabel="% of frames", xticks=numbers, xlim=(0.3, len(shares) + 0.7))
+    return figure
+
+
+@styled
+def activity(rates: Mapping[tuple[str, datetime], float]) -> Figure:
+    """A panel for each site, with days across and hours up. `rates` are by site and hour."""
+    sites = sorted({site for site, _ in rates})
+    first, last = (extreme(hour for _, hour in rates).date() for extreme in (min, max))
+    days = (last - first).days + 1
+    grids = {site: np.full((24, days), np.nan, np.float32) for site in sites}
+    for (site, hour), rate in rates.items():
+        grids[site][hour.hour, (hour.date() - first).days] = rate
+    figure = Figure((9, 1.6 * len(sites) + 0.4), layout="constrained")
+    panels = figure.subplots(len(sites), sharex=True, squeeze=False)[:, 0]
+    options = {"extent": (-0.5, days - 0.5, 0, 24), "vmin": 0, "vmax": max(rates.values()), "interpolation": "none"}
+    for axes, site in zip(panels, sites, strict=True):
+        image = axes.imshow(grids[site], "viridis", aspect="auto", origin="lower", **options)
+        axes.set_title(site, loc="left")
+        axes.set(ylabel="Hour", yticks=range(0, 25, 6), facecolor="#e3e6ea")
+    ticks = range(0, days, days // 7 + 1)
+    panels[-1].set_xticks(ticks, [str(first + timedelta(day)) for day in ticks])
+    figure.colorbar(image, ax=panels, label="Detections an hour", pad=0.01, aspect=12 * len(sites))
     return figure
 
 

@@ -12,6 +12,7 @@ from pmam_plugin.audio.finding import Input, folded
 from pmam_plugin.audio.identity import recording_identity
 from pmam_plugin.errors import InputError, some_of, suggestion
 from pmam_plugin.files import locked, read_versioned, write_json
+from pmam_plugin.labels.class_names import ClassNames
 from pmam_plugin.labels.tables import write_table
 from pmam_plugin.prediction.batch import format_1, formats
 from pmam_plugin.prediction.batch.formats import CONFIDENCE_DECIMALS, LABEL_FORMATS, SUFFIXES, WRITERS, own_file
@@ -66,6 +67,17 @@ class ResultsFolder:
     def classes(self) -> list[str]:
         """In the order of the tables' columns."""
         return list(self.settings["columns"])
+
+    @property
+    def origins(self) -> Origins:
+        """With the patterns that the user last gave."""
+        return Origins(self.settings.get("time_format"), self.settings.get("group"))
+
+    def spelling(self, name: str) -> str:
+        """The class that the user means."""
+        if known := name if name in self.classes else ClassNames(self.classes).known_as(name):
+            return known
+        raise InputError(f"{self.path}: has no class '{name}'. {suggestion(name, self.classes)}")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -163,9 +175,8 @@ class ResultsFolder:
 
     def set_least_confidences(self, least: Mapping[str, float]) -> None:
         """Leave the less confident events of these classes out of the tables and the recordings' own files."""
-        for name, value in least.items():
-            if name not in self.classes:
-                raise InputError(f"{self.path}: has no class '{name}'. {suggestion(name, self.classes)}")
+        least = {self.spelling(name): value for name, value in least.items()}
+        for value in least.values():
             if not 0 <= value <= 1:
                 raise InputError(f"A threshold is between 0 and 1, not {value:g}.")
         lowest = {name: round(value, CONFIDENCE_DECIMALS) for name, value in self.settings["thresholds"].items()}
@@ -176,7 +187,7 @@ class ResultsFolder:
             )
         with self.locked():
             before = self.results()
-            self.settings["least_confidences"] = self.settings.get("least_confidences", {}) | dict(least)
+            self.settings["least_confidences"] = self.settings.get("least_confidences", {}) | least
             for old, new in zip(progress(before, "files"), self.results(), strict=True):
                 if old.events != new.events:
                     self.write_own_files(new, self.present(new, WRITERS if new.is_there() else LABEL_FORMATS))
@@ -188,7 +199,7 @@ class ResultsFolder:
         with self.locked():
             entries = self.journal.entries()
             done = [self._confident(entry) for entry in entries if entry.is_done]
-            origins = Origins(self.settings.get("time_format"), self.settings.get("group"))
+            origins = self.origins
             self.outputs.write(formats.EVENTS, write_table, formats.EVENT_COLUMNS, formats.event_rows(done, origins))
             self.outputs.write(formats.COUNTS, formats.write_counts, done, self.classes)
             self.outputs.write(formats.COUNTS_BY_HOUR, formats.write_counts_by_hour, done, self.classes, origins)

@@ -127,7 +127,16 @@ def _count_row(entry: Entry, classes: Sequence[str]) -> list[object]:
 
 
 def write_counts_by_hour(path: Path, entries: Sequence[Entry], classes: Sequence[str], origins: Origins) -> None:
-    """A row for each site and each hour in which it was recorded. An event counts in the hour of its onset."""
+    """A row for each site and each hour in which it was recorded."""
+    rows = (
+        [site, hour, seconds, *(counts[name] for name in classes)]
+        for site, hour, seconds, counts in count_by_hour(entries, origins)
+    )
+    write_table(path, ("site", "hour", "seconds", *classes), rows)
+
+
+def count_by_hour(entries: Sequence[Entry], origins: Origins) -> list[tuple[str, str, float, Counter[str]]]:
+    """A site, an hour in ISO 8601, the seconds recorded in it, and by class the events that begin in it."""
     seconds: dict[tuple[str, str], float] = defaultdict(float)
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for entry in entries:
@@ -141,10 +150,7 @@ def write_counts_by_hour(path: Path, entries: Sequence[Entry], classes: Sequence
             hour += HOUR
         for event in entry.events:
             counts[site, _hour_of(start + timedelta(seconds=event.onset)).isoformat()][event.label] += 1
-    rows = (
-        [*key, round(seconds[key], TIME_DECIMALS), *(counts[key][name] for name in classes)] for key in sorted(seconds)
-    )
-    write_table(path, ("site", "hour", "seconds", *classes), rows)
+    return [(*key, round(seconds[key], TIME_DECIMALS), counts[key]) for key in sorted(seconds)]
 
 
 def _hour_of(moment: datetime) -> datetime:
