@@ -22,13 +22,13 @@ class RuntimeSettings(Settings):
     speedups: bool = True
     """False turns off every speed-up (our kernels, compiling and the CUDA graph), so that torch's operations run."""
     compile: bool | None = None
-    """Whether training on a GPU uses `torch.compile`. Null takes it for long phases."""
+    """Whether training on a GPU uses `torch.compile`. Null takes it for long rounds of pretraining."""
     cuda_graph: bool = True
     """On one GPU, record a step's kernels once and replay them."""
     accumulate: PositiveInt = 1
     """Splits each step's batch into this many parts, to save memory."""
     workers: NonNegativeInt | None = None
-    """Processes that load batches. Null takes 4 on a GPU and 0 on the CPU."""
+    """Processes that load batches. Null takes 0 on the CPU, and on a GPU one for each spare core, up to 12."""
     inference_batch: PositiveInt | None = None
     """Clips that are scored at a time. Null takes 32 on a GPU and 8 on the CPU."""
     energy_country: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = None

@@ -1,9 +1,13 @@
 """Which clips go into which step, and loading them."""
 
+import functools
+import logging
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,11 +15,19 @@ from torch.utils.data import DataLoader, Dataset
 
 from pmam_plugin.data.batch import Batch
 
+log = logging.getLogger(__name__)
+
+SHARED_MEMORY = Path("/dev/shm")  # through which Linux's workers hand their batches over
+BATCHES_AHEAD = 2  # of each worker
+
 
 def loader(
     clips: Dataset[Batch], batches: Sequence[Sequence[int]], workers: int, device: torch.device
 ) -> DataLoader[Batch]:
     """Loads those batches, each a list of positions, in order."""
+    if workers and batches and SHARED_MEMORY.exists():
+        clip_bytes = sum(field.nbytes for field in clips[batches[0][:1]] if field is not None)
+        workers = _workers_that_fit(workers, clip_bytes * len(batches[0]))
     # Workers that are not forked import torch one after another, in every epoch.
     start = "fork" if workers and sys.platform == "linux" else None
     return DataLoader(
@@ -23,9 +35,29 @@ def loader(
         None,
         sampler=batches,
         num_workers=workers,
+        prefetch_factor=BATCHES_AHEAD if workers else None,
         pin_memory=device.type == "cuda",
         multiprocessing_context=start,
     )
+
+
+def _workers_that_fit(wanted: int, batch_bytes: int) -> int:
+    """A worker that finds the shared memory full is killed. Docker gives 64 MB unless it is told otherwise."""
+    memory = shutil.disk_usage(SHARED_MEMORY)
+    processes = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+    room = memory.free // (processes * batch_bytes) - 2  # less the batch in use, and the one that is being replaced
+    if room >= wanted * BATCHES_AHEAD:
+        return wanted
+    _warn_once(
+        f"{SHARED_MEMORY} has only {memory.total >> 20} MB, so fewer than {wanted} workers load the batches, and a GPU "
+        "may wait for them. Under Docker, give --shm-size=8g."
+    )
+    return max(room // BATCHES_AHEAD, 0)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 @dataclass(frozen=True)

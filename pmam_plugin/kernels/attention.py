@@ -1,5 +1,6 @@
 """Self-attention, with or without Transformer-XL's relative positions, by the fastest route that the hardware has."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -9,10 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pmam_plugin.hardware import runs_triton
+from pmam_plugin.hardware import is_out_of_memory, runs_triton
+from pmam_plugin.kernels.switch import agree, give_up, is_on
 
 QUERY_CHUNK = 256  # position scores for all queries at once would take T x 2T for each head
 CACHED_SCORES = 3_100_000  # as many as stay in a CPU's cache
+TRIAL_LENGTH = 200  # some tiles and a part of one
 
 
 class Relative(NamedTuple):
@@ -31,14 +34,49 @@ def attend(qkv: Tensor, relative: Relative | None = None, valid: Tensor | None =
     # Without AMX the fused CPU kernel runs at fp32 speed. With a bias to learn, it keeps all scores in memory.
     if qkv.is_cpu and (relative or (qkv.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported())):
         return _Piecewise.apply(qkv, valid, *(relative or ())).flatten(2)
-    if relative and qkv.itemsize == 2 and qkv.shape[-1] in (16, 32, 64) and _runs_kernels(qkv):
+    if relative and uses_triton(qkv.device, qkv.dtype, *qkv.shape[3:]):
         return _tiled(qkv, relative, valid).flatten(2)
     return _fused(qkv, relative, valid).transpose(1, 2).flatten(2)
 
 
-def _runs_kernels(qkv: Tensor) -> bool:
-    """The compiler cannot trace the check, and is used only where it has passed."""
-    return qkv.is_cuda and (torch.compiler.is_compiling() or runs_triton(qkv.device))
+def uses_triton(device: torch.device, dtype: torch.dtype, heads: int, size: int) -> bool:
+    """Whether such heads take the Triton kernel, which is tried the first time. Ask before compiled code does."""
+    if not (device.type == "cuda" and dtype.itemsize == 2 and size in (16, 32, 64) and is_on("triton")):
+        return False
+    return torch.compiler.is_compiling() or (runs_triton(device) and _passes_trial(device, dtype, heads, size))
+
+
+@functools.cache
+def _passes_trial(device: torch.device, dtype: torch.dtype, heads: int, size: int) -> bool:
+    try:
+        if agree(*by_triton_and_torch(device, dtype, heads, size, TRIAL_LENGTH)):
+            return True
+        give_up("triton", "its attention differs from torch's")
+    except Exception as error:  # Triton's errors have no common class
+        if is_out_of_memory(error):
+            raise
+        give_up("triton", error)
+    return False
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def by_triton_and_torch(
+    device: torch.device, dtype: torch.dtype, heads: int, size: int, length: int
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The attention of random inputs and all its gradients: by the kernel in `dtype`, and by torch in fp32."""
+    generator = torch.Generator().manual_seed(0)  # a run's own random numbers stay as they are
+    shapes = [(2, length, heads, size), (2, length, 3, heads, size), *[(heads, n, size) for n in (1, 1, 2 * length)]]
+    probe, *inputs = (torch.randn(shape, generator=generator).to(dtype).float().to(device) for shape in shapes)
+    qkv, *relative = (tensor.requires_grad_() for tensor in inputs)
+    valid = torch.rand(2, length, generator=generator).to(device) > 0.3
+    valid[1, : length // 2] = False  # whole tiles of padding
+    valid[:, -1] = True
+    with torch.autocast(device.type, enabled=False):
+        tiled = _tiled(qkv.to(dtype), Relative(*(part.to(dtype) for part in relative)), valid).float()
+        fused = _fused(qkv, Relative(*relative), valid).transpose(1, 2)
+        ours, theirs = ([output, *torch.autograd.grad(output, inputs, probe)] for output in (tiled, fused))
+    return ours, theirs
 
 
 def _tiled(qkv: Tensor, relative: Relative, valid: Tensor | None) -> Tensor:

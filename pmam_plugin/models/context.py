@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from pmam_plugin.config.model import ContextSettings
 from pmam_plugin.errors import InputError
-from pmam_plugin.kernels.attention import Relative, attend, relative_shift
+from pmam_plugin.hardware import working_dtype
+from pmam_plugin.kernels.attention import Relative, attend, relative_shift, uses_triton
 from pmam_plugin.kernels.compiling import compilable
 from pmam_plugin.kernels.switch import is_on
 from pmam_plugin.registry import Registry
@@ -93,6 +94,7 @@ class TransformerXl(nn.Module):
 
     def __init__(self, width: int, settings: ContextSettings) -> None:
         super().__init__()
+        self.heads = settings.heads
         self.convolution = None
         if settings.convolution_frames and width % settings.heads == 0:  # other widths are refused by the blocks
             self.convolution = nn.Conv1d(
@@ -106,6 +108,7 @@ class TransformerXl(nn.Module):
         distances = distance_encoding(frames.shape[1], frames.shape[2], frames.device)
         if self.convolution is not None:
             frames = frames + F.gelu(self.convolution((frames * valid[..., None]).mT)).mT
+        uses_triton(frames.device, working_dtype(frames), self.heads, frames.shape[2] // self.heads)  # for its trial
         for block in self.blocks:
             frames = block(frames, distances, valid)
         return self.norm(frames)

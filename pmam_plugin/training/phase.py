@@ -15,13 +15,13 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset
 
 from pmam_plugin.config.runtime import RuntimeSettings
-from pmam_plugin.config.settings import PhaseSettings
+from pmam_plugin.config.settings import PhaseSettings, PretrainSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.sampling import BatchPlan, loader
 from pmam_plugin.errors import TrainingError
-from pmam_plugin.hardware import full_precision, runs_triton
+from pmam_plugin.hardware import explaining_memory, full_precision, runs_triton
 from pmam_plugin.kernels.compiling import compiling
-from pmam_plugin.kernels.cuda_graph import Replay, allows_cuda_graph
+from pmam_plugin.kernels.cuda_graph import Losses, Replay, allows_cuda_graph
 from pmam_plugin.kernels.switch import is_on
 from pmam_plugin.training.optimiser import ParameterGroup, adamw
 from pmam_plugin.training.schedules import learning_rate_factor
@@ -29,7 +29,6 @@ from pmam_plugin.training.schedules import learning_rate_factor
 log = logging.getLogger(__name__)
 
 Step = TypeVar("Step", bound=tuple)
-Losses = dict[str, Tensor]
 
 STEPS_UNREAD = 20  # reading a loss means waiting for the GPU, which then idles until the next step is queued
 STEPS_WORTH_COMPILING = 3000
@@ -80,12 +79,12 @@ class Phase(lightning.LightningModule, Generic[Step]):
         for group in optimiser.param_groups:
             group["lr"] = group["peak_lr"] * factor
 
-        step = self.draw_step(batch)
-        self.unread.append(self.replay(step) if self.replay else self.backpropagate(step))
-        optimiser.step()
+        with explaining_memory(self._advice_on_memory(len(batch.valid))):
+            step = self.draw_step(batch)
+            self.unread.append(self.replay(step) if self.replay else self.backpropagate(step))
+            optimiser.step()
 
-        if not (self.replay and self.replay.graph):  # a replay overwrites the gradients
-            optimiser.zero_grad()
+        optimiser.zero_grad()
         self._share_batch_statistics()
         if len(self.unread) == STEPS_UNREAD or self.global_step % self.steps_per_epoch == 0:
             self._read_losses(factor)
@@ -120,17 +119,17 @@ class Phase(lightning.LightningModule, Generic[Step]):
     def on_train_start(self) -> None:
         runtime = self.runtime
         is_long = self.settings.epochs * self.steps_per_epoch >= STEPS_WORTH_COMPILING
-        wants_compiling = is_long if runtime.compile is None else runtime.compile
-        self.compiles = wants_compiling and is_on("compile") and runs_triton(self.device)
+        is_known_to_gain = is_long and isinstance(self.settings, PretrainSettings)  # no card has timed fine-tuning
+        wants_compiling = is_known_to_gain if runtime.compile is None else runtime.compile
+        self.compiles = wants_compiling and runs_triton(self.device)
         if runtime.cuda_graph and is_on("cuda_graph") and self.device.type == "cuda" and self.plan.world == 1:
             if self.can_be_replayed():
-                self.replay = Replay(self.backpropagate)
+                self.replay = Replay(self.backpropagate, self)
             else:
                 log.info("  This network has hooks or parts from another package, so it trains without a CUDA graph.")
 
     def on_train_end(self) -> None:
         self.replay = None  # and with it the memory of a whole step
-        self.zero_grad()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Lightning leaves a fused optimiser to unscale fp16 gradients, which would be too late to clip them.
@@ -156,6 +155,12 @@ class Phase(lightning.LightningModule, Generic[Step]):
             if field is not None:
                 field.record_stream(torch.cuda.current_stream())
         return batch
+
+    def _advice_on_memory(self, clips: int) -> str:
+        if self.runtime.accumulate >= clips:
+            return "With this runtime.accumulate, clips go through one at a time already. Take a smaller model."
+        parts = min(2 * self.runtime.accumulate, clips)
+        return f"Run again with runtime.accumulate={parts}, which takes each step's {clips} clips in {parts} parts."
 
     def _read_losses(self, learning_rate_factor: float) -> None:
         """An epoch ends with this, so weights that a bad step has spoiled are never saved."""

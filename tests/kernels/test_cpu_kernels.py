@@ -3,9 +3,12 @@
 import pytest
 import torch
 from conftest import quick_crnn, random_batch, tiny_model
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.compilers import nop
 
 from pmam_plugin.config.settings import LoraSettings
-from pmam_plugin.kernels import attention
+from pmam_plugin.kernels import attention, switch
+from pmam_plugin.kernels.compiling import compilable, compiling
 from pmam_plugin.kernels.cuda_graph import allows_cuda_graph
 from pmam_plugin.kernels.dropout import Dropout
 from pmam_plugin.kernels.switch import is_on, speedups
@@ -96,3 +99,25 @@ def test_a_network_with_a_foreign_part_or_a_hook_gets_no_cuda_graph_unless_it_as
         assert allows_cuda_graph(model) == allowed
     model.trunk.context.norm[0].register_forward_hook(lambda *_: None)
     assert not allows_cuda_graph(model)
+
+
+@pytest.mark.parametrize("failing", ["fw_compiler", "bw_compiler"])
+def test_a_compiler_that_fails_is_left_out_with_one_warning(monkeypatch, caplog, failing):
+    def fail(*_):
+        raise OSError("no libcuda.so")
+
+    backend = aot_autograd(**{"fw_compiler": nop, "bw_compiler": nop, failing: fail})
+    compile_with = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compile_with(function, backend=backend))
+    monkeypatch.setattr(switch, "_failed", ())
+    torch.compiler.reset()
+    square, values = compilable(lambda values: values.square().sum()), torch.ones(2, requires_grad=True)
+    with compiling():
+        with pytest.raises(AttributeError):
+            compilable(lambda values: values.an_error_of_its_own())(values)
+        assert is_on("compile")
+        for _ in range(2):
+            square(values).backward()
+    assert values.grad.tolist() == [4, 4]
+    (warning,) = (record.message for record in caplog.records if record.name.startswith("pmam_plugin"))
+    assert "without torch.compile" in warning and "libcuda" in warning

@@ -25,14 +25,8 @@ LONGER = f"{{epochs: 2, steps_per_epoch: {STEPS // 2}}}"
 
 def attention_gap(length, size, device, dtype):
     """The kernels' largest relative error, over the output and every gradient."""
-    shapes = [(2, length, 3, 3, size), (3, 1, size), (3, 1, size), (3, 2 * length, size)]
-    inputs = [torch.randn(shape, device=device).to(dtype).float().requires_grad_() for shape in shapes]
-    valid, probe = torch.rand(2, length, device=device) > 0.3, torch.randn(2, length, 3, size, device=device)
-    valid[1, : length // 2], valid[:, -1] = False, True  # whole tiles of padding come first
-    qkv, *relative = (tensor.to(dtype) for tensor in inputs)
-    tiled = attention._tiled(qkv, attention.Relative(*relative), valid).float()
-    fused = attention._fused(inputs[0], attention.Relative(*inputs[1:]), valid).transpose(1, 2)
-    ours, theirs = ([output, *torch.autograd.grad((output * probe).sum(), inputs)] for output in (tiled, fused))
+    with torch.inference_mode():
+        ours, theirs = attention.by_triton_and_torch(torch.device(device), dtype, 3, size, length)
     return max(((a - b).norm() / b.norm()).item() for a, b in zip(ours, theirs, strict=True))
 
 
@@ -69,7 +63,7 @@ class Record(Callback):
         if not self.losses:
             self.gradients = {name: p.grad.cpu() for name, p in phase.named_parameters() if p.grad is not None}
         self.losses.append(phase.unread[-1]["loss"].item())
-        self.replayed = bool(phase.replay and phase.replay.graph)
+        self.replayed = bool(phase.replay and phase.replay.recording)
 
 
 def trained(name, *overrides, change=lambda model: None):

@@ -16,6 +16,7 @@ from lightning.fabric.plugins.environments import LightningEnvironment, SLURMEnv
 from pmam_plugin import pipeline
 from pmam_plugin.errors import InputError
 from pmam_plugin.pipeline.store.energy import collect_emissions, tracking_energy
+from pmam_plugin.training.cluster import processes
 from pmam_plugin.training.cluster.slurm import slurm_environment
 from pmam_plugin.training.phase import Phase
 
@@ -101,3 +102,19 @@ def test_each_node_measures_its_own_gpus_and_all_are_collected(monkeypatch, tmp_
     assert [tracker.gpu_ids for tracker in trackers] == [["GPU-card0", "GPU-card1"]] * 2
     collect_emissions({"pretrain-1": tmp_path}, tmp_path / "all")
     assert (tmp_path / "all/emissions_training.csv").read_text().split() == ["energy_consumed", "1", "1"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere at most four workers load")
+@pytest.mark.parametrize(("cores", "task_cores", "workers"), [(4, None, 1), (16, None, 7), (128, None, 12), (6, 6, 5)])
+def test_a_process_tries_only_its_own_gpu_and_takes_its_share_of_the_cores(monkeypatch, cores, task_cores, workers):
+    second, tried = SimpleNamespace(launch=lambda: None, global_rank=0, device=torch.device("cuda:1")), []
+    monkeypatch.setattr(processes, "Fabric", lambda **_: second)
+    monkeypatch.setattr(processes, "choose_device", lambda device: tried.append(device) or device)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: tried.append(device) or (7, 5))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    if task_cores:
+        in_job(monkeypatch, 2, SLURM_CPUS_PER_TASK=task_cores)
+    cluster = processes.Cluster(quick_config("runtime={gpus: 2, precision: auto}").runtime)
+    assert set(tried) == {second.device}
+    assert (cluster.workers, cluster.precision) == (workers, "fp16")

@@ -1,12 +1,14 @@
 import pandas as pd
+import pytest
 import torch
 from conftest import GRID, random_batch
 from lightning.pytorch.loggers import CSVLogger
 from torch import nn
 
 from pmam_plugin.config.runtime import RuntimeSettings
-from pmam_plugin.config.settings import PhaseSettings
+from pmam_plugin.config.settings import PhaseSettings, PretrainSettings
 from pmam_plugin.data.sampling import BatchPlan
+from pmam_plugin.errors import TrainingError
 from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.optimiser import ParameterGroup
@@ -53,3 +55,25 @@ def test_a_clusters_logger_gets_each_phase_under_its_label(tmp_path):
         fit(Regression(), cluster, label=label)
     table = logged(cluster.logger)
     assert table["first/train/loss"].count() == table["second/train/loss"].count() == 2
+
+
+@pytest.mark.parametrize(("parts", "advice"), [(1, "runtime.accumulate=2"), (4, "accumulate=6"), (6, "smaller model")])
+def test_running_out_of_memory_names_the_setting_that_helps(monkeypatch, parts, advice):
+    monkeypatch.setattr(Regression, "losses", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    cluster = Cluster(RuntimeSettings(gpus=0, accumulate=parts))
+    with pytest.raises(TrainingError, match=f"out of memory.*{advice}"), cluster.working():
+        fit(Regression(), cluster)
+    with pytest.raises(TrainingError, match=r"runtime\.inference_batch"), cluster.working():
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+
+@pytest.mark.parametrize(
+    ("settings", "wanted", "compiles"),
+    [(PretrainSettings, None, True), (PhaseSettings, None, False), (PhaseSettings, True, True)],
+)
+def test_of_the_long_phases_only_pretraining_is_compiled_unasked(monkeypatch, settings, wanted, compiles):
+    monkeypatch.setattr("pmam_plugin.training.phase.runs_triton", lambda _: True)
+    phase = Phase(settings(epochs=30, steps_per_epoch=200), SameBatch(), BatchPlan([], seed=0))
+    phase.use_runtime(RuntimeSettings(compile=wanted), 0)
+    phase.on_train_start()
+    assert phase.compiles == compiles

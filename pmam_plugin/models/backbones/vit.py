@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pmam_plugin.hardware import working_type
+from pmam_plugin.hardware import working_dtype
 from pmam_plugin.kernels.attention import attend
 from pmam_plugin.kernels.compiling import compilable
 from pmam_plugin.kernels.switch import is_on
@@ -20,7 +20,7 @@ class LayerNorm(nn.LayerNorm):
     """Under a CPU's autocast it works in the precision of the layer after it, as a GPU's autocast would not let it."""
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return super().forward(working_type(tokens) if tokens.is_cpu else tokens)
+        return super().forward(tokens.to(working_dtype(tokens)) if tokens.is_cpu else tokens)
 
 
 class Attention(nn.Module):

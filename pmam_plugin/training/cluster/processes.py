@@ -1,6 +1,8 @@
 """The processes that share a run: one, or one for each device on each node."""
 
 import logging
+import os
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,19 +12,25 @@ from typing import Any, Self, TypeVar
 import torch
 from lightning.fabric import Fabric
 from lightning.fabric.strategies import DDPStrategy
+from lightning.fabric.utilities import suggested_max_num_workers
 from lightning.pytorch.loggers import Logger
-from torch import Tensor
+from torch import Tensor, nn
 
 from pmam_plugin.config.runtime import RuntimeSettings
 from pmam_plugin.errors import InputError, PmamError
-from pmam_plugin.hardware import choose_device, choose_precision, inference_batch
-from pmam_plugin.kernels.switch import speedups
+from pmam_plugin.hardware import choose_device, choose_precision, explaining_memory, inference_batch, why_no_gpu
+from pmam_plugin.kernels.switch import Speedup, describe_device, speedups
 from pmam_plugin.terminal import progress
 from pmam_plugin.training.cluster.slurm import requeueing, slurm_environment
 from pmam_plugin.training.cluster.watchdog import ending_together
 
+log = logging.getLogger(__name__)
+
 Item = TypeVar("Item")
+Module = TypeVar("Module", bound=nn.Module)
 PATIENCE = timedelta(hours=6)  # the others wait while the main process converts audio or fits prototypes
+# Twelve make mixtures as fast as an H100 takes them. Outside Linux, each imports torch again in every epoch.
+MOST_WORKERS = 12 if sys.platform == "linux" else 4
 
 
 class Cluster:
@@ -37,9 +45,8 @@ class Cluster:
         available = torch.cuda.device_count()
         gpus = min(available, 1) if settings.gpus is None else settings.gpus
         if gpus > available:
-            raise InputError(f"{gpus} GPUs were asked for, but this machine has {available}. For the CPU, ask for 0.")
-        if gpus:
-            choose_device("cuda")  # which explains a GPU that is visible but cannot be used
+            message = f"{gpus} GPUs were asked for, but torch finds {available}. For the CPU, ask for 0. {why_no_gpu()}"
+            raise InputError(message.rstrip())
         self.settings = settings
         self.logger = logger
         self.hardware: dict[str, Any] = {
@@ -49,17 +56,18 @@ class Cluster:
         }
         self.world: int = self.hardware["devices"] * settings.nodes
         self.rank = 0
-        self.device = torch.device(self.hardware["accelerator"])
+        device = torch.device("cuda:0" if gpus else "cpu")
         plugins = self.plugins()  # with one process too, as it checks what SLURM has started
         if self.world > 1:
             self.fabric = Fabric(**self.hardware, strategy=DDPStrategy(timeout=PATIENCE), plugins=plugins)
             self.fabric.launch()
             self.rank = self.fabric.global_rank
-            self.device = self.fabric.device
+            device = self.fabric.device
             if not self.is_main:
                 logging.getLogger("pmam_plugin").setLevel(logging.ERROR)
+        self.device = choose_device(device)  # only now, as trying a GPU leaves a context of some 500 MB on it
         self.precision = choose_precision(settings.precision, self.device)
-        self.workers = (4 if gpus else 0) if settings.workers is None else settings.workers
+        self.workers = self._default_workers() if settings.workers is None else settings.workers
         self.inference_batch = settings.inference_batch or inference_batch(self.device)
 
     def plugins(self) -> list[Any]:
@@ -75,6 +83,8 @@ class Cluster:
             stack.enter_context(requeueing(self.is_main))
             if self.world > 1:
                 stack.enter_context(ending_together(self.rank, f"pmam-failure-{self.on_main(uuid.uuid4)}"))
+            stack.enter_context(explaining_memory(f"Lower runtime.inference_batch, which is {self.inference_batch}."))
+            log.info("%s", describe_device(self.device, self.precision, self._training_speedups()))
             yield self
             self.wait_for_all()
 
@@ -82,6 +92,10 @@ class Cluster:
     def is_main(self) -> bool:
         """Whether this is the process that writes the results."""
         return self.rank == 0
+
+    def place(self, module: Module) -> Module:
+        """That module on this process's device. One that is there is left alone, as `.to` moves a GRU's weights."""
+        return module if next(module.parameters()).device == self.device else module.to(self.device)
 
     def share_of(self, items: Sequence[Item]) -> Sequence[Item]:
         """This process's items. Together the shares hold each item once, with no padding."""
@@ -126,3 +140,16 @@ class Cluster:
     def progress(self, items: Iterable[Item] | None, label: str, **options: Any) -> Any:
         """A progress bar, which only the main process shows."""
         return progress(items, label, shown=self.is_main, position=0, mininterval=1, **options)
+
+    def _default_workers(self) -> int:
+        """The cores that this process can have, less its own. A CPU's are all busy with training."""
+        if self.device.type != "cuda":
+            return 0
+        is_one_of_several_tasks = self.world > 1 and os.environ.get("SLURM_NTASKS") == str(self.world)
+        if is_one_of_several_tasks and "SLURM_CPUS_PER_TASK" in os.environ:
+            return min(int(os.environ["SLURM_CPUS_PER_TASK"]) - 1, MOST_WORKERS)
+        return min(suggested_max_num_workers(self.hardware["devices"]), MOST_WORKERS)
+
+    def _training_speedups(self) -> list[Speedup]:
+        graph: list[Speedup] = ["cuda_graph"] if self.settings.cuda_graph and self.world == 1 else []
+        return graph if self.settings.compile is False else [*graph, "compile"]
