@@ -33,15 +33,24 @@ def test_a_settled_backbone_gives_the_same_frames_without_its_norms(backbone):
     assert backbone(mel).equal(expected) and calls
 
 
-@pytest.mark.parametrize("by_training", [False, True])
+CHANGES = {
+    "in place": lambda net: net["conv_stem"].weight.neg_(),
+    "through data": lambda net: net["blocks"][3][0].conv_pw.weight.data.neg_(),
+    "new data": lambda net: setattr(net["bn1"].bias, "data", torch.zeros(32)),
+    "a statistic": lambda net: net["bn1"].running_var.mul_(2),
+    "a state": lambda net: net.load_state_dict(EfficientNet(bands=32).net.state_dict()),
+    "a module": lambda net: setattr(net["bn1"], "act", nn.Tanh().eval()),
+    "a norm's mode": lambda net: net["bn1"].train(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
 @torch.no_grad()
-def test_new_weights_are_used(backbone, by_training):
+def test_a_change_to_a_settled_backbone_is_used(backbone, change):
     mel = torch.randn(1, 64, 32)
     backbone.settle("fp32")
-    if by_training:
-        backbone.train().net["conv_stem"].weight.neg_()
-    else:
-        backbone.load_state_dict(EfficientNet(bands=32).state_dict())
+    backbone(mel)
+    CHANGES[change](backbone.net)
+    frames = backbone(mel)
     with without("folding"):
-        expected = backbone.eval()(mel)
-    assert backbone(mel).equal(expected)
+        assert frames.equal(backbone(mel))
