@@ -62,7 +62,7 @@ def score_split(run: RunContext, detector: Detector, split: str) -> dict[str, Sc
 def _score_share(run: RunContext, scorer: Scorer, split: str) -> list[Scores]:
     cluster, recordings = run.cluster, run.corpus.splits[split].recordings
     scorer = replace(
-        scorer, model=scorer.model.to(cluster.device), precision=cluster.precision, batch_size=cluster.inference_batch
+        scorer, model=cluster.place(scorer.model), precision=cluster.precision, batch_size=cluster.inference_batch
     )
     rows = cluster.share_of(range(len(recordings)))
     streams = (run.audio[recordings[row].path].blocks() for row in cluster.progress(rows, f"scoring {split}"))

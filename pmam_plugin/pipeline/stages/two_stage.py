@@ -90,7 +90,7 @@ def _tag_split(run: RunContext, model: Network, split: str) -> Tagging:
 def tag_clips(run: RunContext, model: Network, clips: Clips, positions: Sequence[int], *, only_judged: bool) -> Tagging:
     """Those clips' scores and weak labels. With `only_judged`, a class that was not judged in a clip scores 0."""
     cluster = run.cluster
-    scorer = Scorer(model.to(cluster.device), WEAK_SED, cluster.precision)
+    scorer = Scorer(cluster.place(model), WEAK_SED, cluster.precision)
     own: list[Tagging] = []
     for batch in run.batches(clips, positions, "tagging"):
         stored = None if batch.embeddings is None else model.trunk.align(batch.embeddings)
