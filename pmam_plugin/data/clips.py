@@ -51,6 +51,9 @@ class FrameLabels:
             ends = [grid.frames_covering(round(event.offset * grid.sample_rate)) for event in self.events]
             self.event_spans[:, 1] = np.maximum(self.event_spans[:, 1], ends)
         self.unjudged_spans = np.array([grid.span(*stretch) for stretch in recording.unjudged], int).reshape(-1, 2)
+        judged_for = [stretch for stretch in recording.judged_for if stretch.label in columns]
+        self.judged_spans = np.array([grid.span(*stretch[:2]) for stretch in judged_for], int).reshape(-1, 2)
+        self.judged_columns = [columns[stretch.label] for stretch in judged_for]
 
     def targets(self, start: int, frames: int) -> np.ndarray:
         """`[frames,C]`: the confidence of each class, from frame `start` on."""
@@ -62,10 +65,12 @@ class FrameLabels:
         return targets
 
     def judged(self, start: int, frames: int) -> np.ndarray:
-        """`[frames,C]`: 1 where the targets are known. In an unjudged stretch, that is only during a class's events."""
-        judged = np.ones((frames, 1), np.float32)
+        """`[frames,C]`: 1 where the targets are known, as they always are during a class's own events."""
+        judged = np.ones((frames, len(self.columns)), np.float32)
         for inside in _within(self.unjudged_spans, start, frames).values():
             judged[inside] = 0
+        for number, inside in _within(self.judged_spans, start, frames).items():
+            judged[inside, self.judged_columns[number]] = 1
         return np.maximum(judged, self.targets(start, frames) > 0)
 
 

@@ -78,7 +78,7 @@ def _spread(counts: np.ndarray, wanted: int, rng: np.random.Generator) -> defaul
 def _labelled_stretches(recording: Recording) -> list[Stretch]:
     if recording.events is None:
         return []
-    return gaps(recording.unjudged, recording.duration) + [(event.onset, event.offset) for event in recording.events]
+    return recording.judged_for_any + [(event.onset, event.offset) for event in recording.events]
 
 
 def _labelled_clips(recording: Recording, clip_seconds: float) -> list[int]:
@@ -125,7 +125,12 @@ def _excerpted(recording: Recording, excerpts: Sequence[Stretch]) -> Recording:
         return round(float(np.interp(time, np.ravel(excerpts), new_edges)), 6)
 
     duration = round(float(joints[-1]), 6)
-    events = tuple(event._replace(onset=moved(event.onset), offset=moved(event.offset)) for event in recording.events)
+    events, judged_for = (
+        tuple(event._replace(onset=moved(event.onset), offset=moved(event.offset)) for event in listed)
+        for listed in (recording.events, recording.judged_for)
+    )
     judged = [(moved(onset), moved(offset)) for onset, offset in gaps(recording.unjudged, recording.duration)]
     unjudged = tuple(gaps(judged, duration))
-    return replace(recording, excerpts=tuple(excerpts), duration=duration, events=events, unjudged=unjudged)
+    return replace(
+        recording, excerpts=tuple(excerpts), duration=duration, events=events, unjudged=unjudged, judged_for=judged_for
+    )

@@ -52,6 +52,13 @@ def test_only_a_classs_own_events_are_known_in_an_unjudged_stretch(tmp_path):
     assert clips.positions == {"strong": [0, 1], "unlabeled": [2]}
 
 
+def test_a_stretch_that_was_annotated_for_one_class_says_nothing_of_the_others(tmp_path):
+    rows = "a.wav\t0\t2\tAnnotated\na.wav\t0.4\t0.8\tDog\na.wav\t1\t1.2\tCat\na.wav\t2\t4\tAnnotated: Dog\n"
+    batch = clips_of(strong_corpus(tmp_path, rows, {"a.wav": 6}))[[0, 1, 2]]
+    assert batch.judged.mean(1).tolist() == [[1, 1], [0, 1], [0, 0]]
+    assert batch.has_strong.tolist() == [True, True, False]
+
+
 def test_any_stretch_is_that_part_of_the_clips_laid_end_to_end(tmp_path):
     clips, pseudo = partly_judged(tmp_path), ShardedArrays(tmp_path, "pseudo")
     pseudo.write([torch.rand(3, 50, 4)], 3)
