@@ -1,13 +1,13 @@
-"""Equality with the PMAM authors' implementation, from its outputs for made-up weights in ../shared/reference."""
+"""Equality with the PMAM authors' implementation, from its outputs for made-up weights in tests/reference."""
 
-import csv
-import importlib.util
 import sys
 
 import numpy as np
 import pytest
 import torch
-from conftest import random_batch, shared
+from conftest import ROOT, random_batch
+from reference import weights as made_up
+from reference.checkpoints import RATES, state_dict
 
 from pmam_plugin import Detector, cli
 from pmam_plugin.audio.frames import FrameGrid
@@ -35,16 +35,8 @@ PRETRAINING_NAMES = {"mask_token": "mask.token", "mlm_mlp": "predictor", r"heads
 
 
 @pytest.fixture(scope="module")
-def made_up():
-    spec = importlib.util.spec_from_file_location("weights", shared("reference/weights.py"))
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-@pytest.fixture(scope="module")
 def check():
-    expected = np.load(shared("reference/expected.npz"))
+    expected = np.load(ROOT / "tests/reference/expected.npz")
 
     def compare(name, ours, tolerance=FEATURES):
         ours = ours.detach() if isinstance(ours, torch.Tensor) else ours
@@ -66,8 +58,8 @@ def converted(state, folder):
 
 
 @pytest.fixture(scope="module")
-def detector(made_up, tmp_path_factory):
-    state = {f"module.{name}": value for name, value in made_up.state_dict("pmam_finetuned").items()}
+def detector(tmp_path_factory):
+    state = {f"module.{name}": value for name, value in state_dict("pmam_finetuned").items()}
     return converted(state, tmp_path_factory.mktemp("pmam"))
 
 
@@ -99,7 +91,7 @@ def decoded(logits, temperature, valid=None):
 
 
 @pytest.fixture(scope="module")
-def whole_clip(model, made_up):
+def whole_clip(model):
     """One pass in training's route, and what each layer gave."""
     net, trunk = model.trunk.backbone.net, model.trunk
     layers = {"block1": net.blocks[0], "block10": net.blocks[9], "final": net.norm, "cnn": trunk.encoder.cnn}
@@ -114,7 +106,7 @@ def whole_clip(model, made_up):
 
 
 @pytest.fixture(scope="module")
-def inference(detector, model, made_up):
+def inference(detector, model):
     """One pass through the detector, with its local windows."""
     backbone, encoder, windows = model.trunk.backbone, model.trunk.encoder, []
     window_features, local_frames = backbone.window_features, encoder.local_frames
@@ -152,7 +144,7 @@ def test_a_converted_checkpoint_gives_their_scores_and_medians(detector, inferen
 
 
 @torch.no_grad()
-def test_the_teachers_windows(model, whole_clip, made_up, check, monkeypatch):
+def test_the_teachers_windows(model, whole_clip, check, monkeypatch):
     encoder, seen = model.trunk.encoder, {}
     local_frames = encoder.local_frames
     monkeypatch.setattr(encoder, "local_frames", lambda *given: seen.setdefault("local", local_frames(*given)))
@@ -163,7 +155,7 @@ def test_the_teachers_windows(model, whole_clip, made_up, check, monkeypatch):
 
 
 @torch.no_grad()
-def test_padding_is_heard_as_silence(model, made_up, check):
+def test_padding_counts_as_silence(model, check):
     batch = batch_of(model, made_up.waveform(234_567))
     check("pmam.short.tags", model(model.trunk.prepare(batch)).tags[0], PROBABILITIES)
     with model.without_local_windows():
@@ -173,8 +165,8 @@ def test_padding_is_heard_as_silence(model, made_up, check):
 
 
 @torch.no_grad()
-def test_mat_sed(made_up, inference, check, tmp_path, monkeypatch):
-    model = converted(made_up.state_dict("matsed_finetuned"), tmp_path).members[0].model.eval()
+def test_mat_sed(inference, check, tmp_path, monkeypatch):
+    model = converted(state_dict("matsed_finetuned"), tmp_path).members[0].model.eval()
     assert model.trunk.settings.model_copy(update={"local_windows": None}).model_dump(exclude={"backbone"}) == (
         load_config("mat_sed").model.model_dump(exclude={"backbone"})
     )
@@ -193,8 +185,8 @@ def test_mat_sed(made_up, inference, check, tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def pretraining(made_up):
-    state = convert_state(made_up.state_dict("pmam_pretrained"), RELEASED.model)
+def pretraining():
+    state = convert_state(state_dict("pmam_pretrained"), RELEASED.model)
     trunk = build_trunk(RELEASED.model, backbone=Passt())
     trunk.load_state_dict(under("trunk.", state))
     phase = MaskedPrediction(trunk, made_up.prototype_means(), RELEASED.pretrain, None, BatchPlan([(range(1), 1)], 0))
@@ -205,7 +197,7 @@ def pretraining(made_up):
 
 
 @torch.no_grad()
-def test_pretrainings_outputs_and_losses(pretraining, made_up, check, monkeypatch):
+def test_pretrainings_outputs_and_losses(pretraining, check, monkeypatch):
     phase = pretraining.eval()
     only_the_token = phase.mask.settings.model_copy(update={"random_share": 0, "kept_share": 0})
     monkeypatch.setattr(phase.mask, "settings", only_the_token)
@@ -221,7 +213,7 @@ def test_pretrainings_outputs_and_losses(pretraining, made_up, check, monkeypatc
 
 
 @pytest.mark.parametrize("preset", ["pmam_released", "pmam"])
-def test_the_fine_tuning_loss(preset, made_up, check):
+def test_the_fine_tuning_loss(preset, check):
     case, settings, kind = made_up.loss_case(), load_config(preset).finetune, torch.arange(18) // 6
     batch = random_batch(FrameGrid(100, 1, 20), 18, 10)._replace(has_strong=kind == 0, has_weak=kind < 2)
     batch.strong[:6], batch.weak[6:12] = case["strong"], case["weak"]
@@ -249,7 +241,7 @@ def test_the_schedules(preset, check):
         check(f"schedule.{name}", [[epoch, *(schedule(epoch, phase) for schedule in schedules)] for epoch in epochs])
 
 
-def test_the_augmentations(made_up, check):
+def test_the_augmentations(check):
     front_end, audio = PasstMel(), made_up.waveform()[None]
     check("augment.mel_7_14300", front_end.with_edges(audio, Band(7, 14_300))[0, ::9])
     check("augment.warp", warp_by_full_sine(front_end(audio), 0.025, phase=0.3)[0, ::9])
@@ -272,7 +264,7 @@ def test_every_parameters_learning_rate(phase, pretraining):
 
     ours = {(comparable(name), groups[p]["lr"] if p in groups else 0) for name, p in module.named_parameters()}
     theirs = set()
-    for row in csv.DictReader(shared("reference/rates.tsv").read_text().splitlines(), delimiter="\t"):
+    for row in RATES:
         name, rate = renamed(row["name"]), row[phase]
         no_part = rate == "-" or row["name"].startswith("backbone.head") or ("lora" in name and rate == "0")
         if not no_part and not (phase == "pretrain" and name.startswith("heads.frames")):
