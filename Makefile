@@ -6,7 +6,8 @@ DEV := .venv/.installed-dev
 
 # For pytest, as in `make test ARGS="tests/audio -x"`.
 ARGS ?=
-PYTEST := pytest --numprocesses auto --maxprocesses 4
+# Each process starts on a run of whole files, so few fixtures are made twice, and then takes over what another has left.
+PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Everything about inputs and settings, the models' plain parts, and one stored run that goes on to its end.
 QUICK := tests/audio tests/config tests/corpus tests/labels tests/prepare tests/data tests/evaluation tests/prototypes tests/host/test_host.py \

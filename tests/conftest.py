@@ -196,6 +196,11 @@ def beats_file(tmp_path_factory):
     return path
 
 
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # the workers inherit this, and so do not fight over the cores
+        os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
