@@ -19,12 +19,12 @@ from pmam_plugin.kernels.allocator import reuse_freed_memory
 from pmam_plugin.kernels.switch import speedups
 from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.stages.embeddings import store_arrays
 from pmam_plugin.pipeline.stages.pretrain import frozen_blocks_once
 from pmam_plugin.pipeline.stages.score import score_split
 from pmam_plugin.pipeline.store.stage import RunFolder
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.training.cluster.processes import Cluster
+from pmam_plugin.training.inference import store_arrays
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.masked_prediction import MaskedPrediction
 from pmam_plugin.training.mean_teacher import MeanTeacher
@@ -83,7 +83,9 @@ class Bench:
         posteriors = torch.randn(frames, settings.prototypes.count).mul(9).softmax(1)
         pseudo = ShardedArrays(self.folder, "pseudo")
         positions = range(len(self.clips))
-        store_arrays(self.run, self.clips, positions, pseudo, lambda batch: posteriors.expand(len(batch.valid), -1, -1))
+        store_arrays(
+            self.run.cluster, self.clips, positions, pseudo, lambda batch: posteriors.expand(len(batch.valid), -1, -1)
+        )
         means = torch.randn(settings.prototypes.count, self.trunk.backbone.width)
         with frozen_blocks_once(self.run, self.trunk, self.clips.with_arrays(pseudo=pseudo), self.folder) as clips:
             return self._time(MaskedPrediction(self.trunk, means, settings, clips, self.plan))

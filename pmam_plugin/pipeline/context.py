@@ -1,12 +1,10 @@
 """What every stage of a run is given."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-from torch.utils.data import Dataset
 
 from pmam_plugin.audio.cache import CachedAudio, cached_audio
 from pmam_plugin.audio.frames import FrameGrid
@@ -15,11 +13,9 @@ from pmam_plugin.config import Config
 from pmam_plugin.config.migration import fingerprinted
 from pmam_plugin.corpus.corpus import Corpus, Recording, Split
 from pmam_plugin.corpus.splits import TRAINING_SPLITS
-from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ClipArrays
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.hdf5 import EmbeddingFiles
-from pmam_plugin.data.sampling import loader
 from pmam_plugin.data.subsample import with_short_held_out
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import fingerprint
@@ -94,14 +90,6 @@ class RunContext:
         if any(self.audio[recording.path].samples > self.grid.samples for recording in recordings):
             return None  # it is scored in overlapping windows, which are not the clips that were embedded
         return self.embedded.get((split,))
-
-    def batches(self, clips: Dataset[Batch], positions: Sequence[int], label: str) -> Iterator[Batch]:
-        """This process's share of those clips, in order and on its device."""
-        cluster = self.cluster
-        own = cluster.share_of(positions)
-        groups = [own[start : start + cluster.inference_batch] for start in range(0, len(own), cluster.inference_batch)]
-        for batch in cluster.progress(loader(clips, groups, cluster.workers, cluster.device), label):
-            yield batch.to(cluster.device)
 
     def audio_fingerprint(self, splits: Iterable[str]) -> str:
         """Of what the model is given of those splits, whatever the files are called."""

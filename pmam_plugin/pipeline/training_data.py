@@ -1,16 +1,13 @@
 """What each phase of training draws: its dataset, and which of its rows go into which step."""
 
 import copy
-import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 from torch.utils.data import Dataset
 
-from pmam_plugin.config.settings import PretrainSettings
 from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.data.crops import Crops, MelScale
@@ -21,9 +18,9 @@ from pmam_plugin.models.network import Trunk
 from pmam_plugin.models.storage import DESCRIPTION, MODEL_FORMAT
 from pmam_plugin.pipeline.context import MIXTURES, RunContext
 from pmam_plugin.pipeline.store.stage import Stage
+from pmam_plugin.training.masked_prediction import pretraining_pools
 
 ALL = "all"  # the one pool that pretraining crops from
-LARGEST_HELD_OUT_SHARE = 0.05
 
 
 class Feed(NamedTuple):
@@ -42,7 +39,7 @@ def training_feed(
     Args:
         run: The run.
         stage_name: It seeds the order of the batches.
-        trunk: What will hear them.
+        trunk: What will be trained on them.
         clips: The training clips, with the labels and stored arrays that the phase needs.
         sizes: In fine-tuning, the clips from each split in a step on each device. Pretraining follows its settings.
     """
@@ -96,34 +93,3 @@ def _with_witnesses(pools: dict[str, list[int]], clips: Clips) -> dict[str, list
 
 def _with_mixtures(run: RunContext, clips: Clips) -> WithMixtures:
     return WithMixtures(clips, run.config.mixtures, run.config.seed, run.embedded.get(MIXTURES))
-
-
-class PretrainingPools(NamedTuple):
-    """Positions of clips."""
-
-    pools: list[tuple[Sequence[int], int]]  # each with its clips in a step, as `BatchPlan` takes them
-    held_out: list[int]
-
-
-def pretraining_pools(positions: Mapping[str, Sequence[int]], settings: PretrainSettings) -> PretrainingPools:
-    """Divide a batch between the splits, whose clips are at `positions`."""
-    shares = {split: share for split, share in settings.split_shares.items() if share and positions.get(split)}
-    pools: list[Sequence[int]]
-    if shares:
-        pools = [positions[split] for split in shares]
-        sizes = _whole_parts(settings.batch_size, list(shares.values()))
-    else:
-        pools = [sorted(itertools.chain.from_iterable(positions.values()))]
-        sizes = [settings.batch_size]
-
-    largest = max(pools, key=len)
-    count = min(settings.held_out_clips, int(LARGEST_HELD_OUT_SHARE * len(largest)))
-    held_out = set(np.random.default_rng(0).permutation(largest)[:count].tolist())  # the same in every round and run
-    kept = [[position for position in pool if position not in held_out] for pool in pools]
-    return PretrainingPools([(pool, size) for pool, size in zip(kept, sizes, strict=True) if size], sorted(held_out))
-
-
-def _whole_parts(total: int, shares: Sequence[float]) -> list[int]:
-    """Whole numbers that add up to `total`, in about those proportions."""
-    ends = np.round(np.cumsum(shares) / sum(shares) * total).astype(int)
-    return np.diff(ends, prepend=0).tolist()

@@ -15,12 +15,11 @@ from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.models import local_windows
 from pmam_plugin.models.backbones.passt import Passt
 from pmam_plugin.models.front_ends import PasstMel
-from pmam_plugin.pipeline.training_data import pretraining_pools
 from pmam_plugin.training.augment import Augmenter, permute_within
 from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.keep_best import KeepBest
 from pmam_plugin.training.loop import fit
-from pmam_plugin.training.masked_prediction import MaskedPrediction
+from pmam_plugin.training.masked_prediction import MaskedPrediction, pretraining_pools
 from pmam_plugin.training.mean_teacher import MeanTeacher
 
 PLAN = BatchPlan([(range(6), 6)], seed=0)

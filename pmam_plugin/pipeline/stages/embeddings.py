@@ -1,12 +1,9 @@
-"""Running a model over clips and storing what it gives, the frozen backbone's embeddings among that."""
+"""The stages that store a frozen backbone's embeddings."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import torch
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from pmam_plugin.corpus.splits import TRAINING_SPLITS
@@ -14,23 +11,11 @@ from pmam_plugin.data.batch import Batch
 from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.files import TRUNK
-from pmam_plugin.hardware import autocast
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.models.storage import load_trunk
 from pmam_plugin.pipeline.context import MIXTURES, RunContext
 from pmam_plugin.pipeline.store.stage import Stage
-
-
-def store_arrays(
-    run: RunContext, clips: Dataset[Batch], positions: range, store: ShardedArrays, compute: Callable[[Batch], Tensor]
-) -> None:
-    """Write what `compute` gives for each of those clips. The processes share the work."""
-    cluster = run.cluster
-    # A resumed stage may skip this, so it must leave the random numbers as they were.
-    with torch.no_grad(), torch.random.fork_rng([]), autocast(cluster.precision, cluster.device):
-        arrays = map(compute, run.batches(clips, positions, f"storing {store.field}"))
-        store.write(arrays, len(positions), cluster.rank, cluster.world)
-    cluster.wait_for_all()
+from pmam_plugin.training.inference import store_arrays
 
 
 def embed_once(run: RunContext, initial: Stage) -> RunContext:
@@ -55,4 +40,6 @@ def embed_once(run: RunContext, initial: Stage) -> RunContext:
 
 def _embed(run: RunContext, trunk: Trunk, clips: Dataset[Batch], positions: range, folder: Path) -> None:
     trunk.to(run.cluster.device).eval()
-    store_arrays(run, clips, positions, ShardedArrays(folder, "embeddings"), lambda batch: trunk.embed(batch.audio))
+    store_arrays(
+        run.cluster, clips, positions, ShardedArrays(folder, "embeddings"), lambda batch: trunk.embed(batch.audio)
+    )

@@ -14,7 +14,7 @@ from pmam_plugin.data.clips import Clips
 from pmam_plugin.evaluation.reference import hard_events
 from pmam_plugin.labels.events import Event
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.stages.pretrain import PROTOTYPES, Round, frames_of_round, load_pmam_trunk, pseudo_labels
+from pmam_plugin.pipeline.stages.pretrain import PROTOTYPES, Round, load_pmam_trunk
 from pmam_plugin.pipeline.store.stage import Facts, Stage
 from pmam_plugin.prediction import Detector
 from pmam_plugin.prototypes.clustering import Prototypes
@@ -23,6 +23,8 @@ from pmam_plugin.report import figures, result_rows
 from pmam_plugin.report.excerpts import ShownMistake, find_excerpts, show_mistake
 from pmam_plugin.report.listening import playback_note
 from pmam_plugin.report.pages import embedded, write_page
+from pmam_plugin.training.inference import own_batches
+from pmam_plugin.training.pseudo_labels import PseudoLabeller
 
 REPORT = "report.html"
 SHOWN_SPLITS = ("synth_val", "strong", "synth", "maestro", "weak", "unlabeled")  # the first that is there
@@ -105,11 +107,11 @@ def _mistakes(run: RunContext, assessment: Facts) -> list[ShownMistake]:
 def _pseudo_labels(run: RunContext, one: Round, sample: _Sample) -> list[np.ndarray]:
     """`[frames,K]` for each clip, without its padding."""
     cluster = run.cluster
-    trunk = load_pmam_trunk(one.trunk).to(cluster.device).eval()
+    labeller = PseudoLabeller(load_pmam_trunk(one.trunk), run.config.pretrain, one.number, cluster)
     prototypes = Prototypes.load(one.prototypes.folder / PROTOTYPES, run.config.pretrain.prototypes).to(cluster.device)
     own: list[np.ndarray] = []
-    for batch in run.batches(sample.clips, sample.positions, "report"):
-        labels = pseudo_labels(prototypes, frames_of_round(run, trunk, one.number, batch), batch.valid)
+    for batch in own_batches(cluster, sample.clips, sample.positions, "report"):
+        labels = labeller.label(prototypes, batch)
         own += [row[valid].cpu().numpy() for row, valid in zip(labels, batch.valid, strict=True)]
     return cluster.in_order(own)
 

@@ -21,11 +21,11 @@ from pmam_plugin.files import MODEL, content_fingerprint
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.stages.embeddings import store_arrays
 from pmam_plugin.pipeline.stages.initial import detector_code
 from pmam_plugin.pipeline.stages.score import score_split
 from pmam_plugin.pipeline.store.stage import Stage
 from pmam_plugin.prediction.detector import Detector, model_folder
+from pmam_plugin.training.inference import store_arrays
 
 # On the logits. Mixup leaves a model unsure of sounds that are there, and a student should be surer than its teacher.
 SHARPENING = 1.5
@@ -65,7 +65,7 @@ def self_labelled_clips(clips: Clips, labels: Stage) -> Clips:
 def _store_labels(run: RunContext, labeller: Stage, folder: Path) -> None:
     model = load_model(labeller.folder / MODEL).to(run.cluster.device).eval()
     clips = run.clips()
-    store_arrays(run, clips, range(len(clips)), ShardedArrays(folder, "pseudo"), partial(_frame_labels, model))
+    store_arrays(run.cluster, clips, range(len(clips)), ShardedArrays(folder, "pseudo"), partial(_frame_labels, model))
 
 
 def _frame_labels(model: Network, batch: Batch) -> Tensor:

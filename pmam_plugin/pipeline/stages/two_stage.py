@@ -18,6 +18,7 @@ from pmam_plugin.models.storage import load_model
 from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.store.stage import Facts, Stage
 from pmam_plugin.prediction import Scorer
+from pmam_plugin.training.inference import own_batches
 
 WEAK_SED = DecodeSettings(temperature=1, clip_score="only")
 TAGS = "tags.npy"
@@ -92,7 +93,7 @@ def tag_clips(run: RunContext, model: Network, clips: Clips, positions: Sequence
     cluster = run.cluster
     scorer = Scorer(cluster.place(model), WEAK_SED, cluster.precision)
     own: list[Tagging] = []
-    for batch in run.batches(clips, positions, "tagging"):
+    for batch in own_batches(run.cluster, clips, positions, "tagging"):
         stored = None if batch.embeddings is None else model.trunk.align(batch.embeddings)
         counted = batch.weak_is_known if only_judged else batch.class_mask
         scores = scorer.score_clips(batch.audio, batch.valid, stored)[:, 0] * counted
