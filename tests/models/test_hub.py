@@ -24,12 +24,11 @@ class Hub(BaseHTTPRequestHandler):
         self.send_error(407)
 
     def do_HEAD(self):
-        if "/resolve/" in self.path:
-            self.server.revisions_asked.add(self.path.split("/")[-2])
         content = self.server.files.get(self.path.rpartition("/")[2])
         self.send_response(200 if content else 404)
         self.send_header("X-Repo-Commit", self.path.split("/")[-2])
         if content:
+            self.server.revisions_asked.add(self.path.split("/")[-2])
             self.send_header("ETag", hashlib.sha256(content).hexdigest())
         else:
             self.send_header("X-Error-Code", "EntryNotFound")
