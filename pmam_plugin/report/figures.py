@@ -101,11 +101,11 @@ def _event_bars(axes: Axes, classes: list[str], events: Mapping[str, Sequence[Ev
 def correlations(matrix: np.ndarray, rows: Sequence[str]) -> Figure:
     """Prototypes are reordered by the row that they follow best, so that a match shows as a diagonal."""
     order = np.lexsort((-matrix.max(0), matrix.argmax(0)))
-    figure = Figure((9, 0.24 * len(rows) + 0.9), layout="constrained")
+    figure = Figure((max(9, 0.13 * len(order) + 2), 0.2 * len(rows) + 0.9), layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(matrix[:, order], "RdBu_r", aspect="auto", vmin=-1, vmax=1, interpolation="none")
     axes.set_yticks(range(len(rows)), rows)
-    axes.set_xticks(range(len(order)), order + 1)
+    axes.set_xticks(range(len(order)), order + 1, rotation=90 if len(order) > 25 else 0)
     axes.set_xlabel("Prototype")
     figure.colorbar(image, label="Correlation", pad=0.01)
     return figure
@@ -118,7 +118,12 @@ def usage(shares: Sequence[float]) -> Figure:
     axes = figure.subplots()
     numbers = np.arange(1, len(shares) + 1)
     axes.bar(numbers, 100 * np.array(shares), color=BLUE)
-    axes.set(xlabel="Prototype", ylabel="% of frames", xticks=numbers, xlim=(0.3, len(shares) + 0.7))
+    axes.set(
+        xlabel="Prototype",
+        ylabel="% of frames",
+        xticks=numbers[:: len(shares) // 26 + 1],
+        xlim=(0.3, len(shares) + 0.7),
+    )
     return figure
 
 

@@ -9,13 +9,14 @@ from conftest import noise, write_tone
 from detecting import busy_detector, joined_test_clips, rows_of, spans
 
 from pmam_plugin import Detector, InputError, prediction
-from pmam_plugin.audio.finding import AudioFolder, name_inputs
+from pmam_plugin.audio.finding import name_inputs
+from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.evaluation.score_files import read_scores
-from pmam_plugin.labels.annotations import Annotations
 from pmam_plugin.labels.desed import read_strong
 from pmam_plugin.prediction import Scorer
 from pmam_plugin.prediction.batch import predict as recordings
 from pmam_plugin.prediction.batch.shards import Shard
+from pmam_plugin.prepare.init import initialise
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,11 @@ def busy(detector, recording):
     return busy_detector(detector, recording)
 
 
+def read_as_labels(audio, labels):
+    corpus = load_corpus(initialise(audio, [labels], labels.parent / "data" / labels.name, validation=0, test=0))
+    return {recording.path.name: spans(recording.events) for recording in corpus.splits["strong"].recordings}
+
+
 def test_every_output_holds_the_same_events(busy, recording, tmp_path):
     path = tmp_path / "in" / "=é $x$.wav"
     path.parent.mkdir()
@@ -38,9 +44,7 @@ def test_every_output_holds_the_same_events(busy, recording, tmp_path):
     assert spans(read_strong(tmp_path / "out/events.tsv")[path.name]) == expected
     assert "\n=" not in (tmp_path / "out/events.tsv").read_text()
     for folder in ("audacity", "raven"):
-        annotations = Annotations(AudioFolder(path.parent, any_depth=True))
-        annotations.read([tmp_path / "out" / folder])
-        assert spans(annotations.events[path]) == expected
+        assert read_as_labels(path.parent, tmp_path / "out" / folder) == {path.name: expected}
     np.testing.assert_allclose(
         read_scores(tmp_path / "out/scores/=é $x$.tsv").values, busy.scores(path).values, atol=1e-6
     )
@@ -95,12 +99,11 @@ def test_the_tables_give_confidences_counts_and_one_raven_table(busy, season, tm
     expected = busy.predict(season)
     written = read_strong(tmp_path / "out/events.tsv")
     counts = {row["filename"]: row for row in rows_of(tmp_path / "out/counts.tsv")}
-    annotations = Annotations(AudioFolder(season, any_depth=True))
-    annotations.read([tmp_path / "out/all.selections.txt"])
+    labels = read_as_labels(season, tmp_path / "out/all.selections.txt")
     for name, events in expected.items():
         assert [e.confidence for e in written[name]] == pytest.approx([e.confidence for e in events], abs=1e-4)
         assert Counter({label: int(counts[name][label]) for label in busy.classes}) == Counter(e.label for e in events)
-        assert spans(annotations.events[season / name]) == spans(events) != []
+        assert labels[(season / name).name] == spans(events) != []
     last = rows_of(tmp_path / "out/all.selections.txt")[-1]
     before = sum(float(row["duration"]) for row in list(counts.values())[:-1])
     assert float(last["Begin Time (s)"]) == pytest.approx(before + float(last["File Offset (s)"]))

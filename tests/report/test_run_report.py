@@ -46,8 +46,10 @@ def test_a_runs_report_has_its_figures_and_sounds_and_escapes_names(data_file, t
     assert 2 * 4 * 2 < len(sounds) - mistakes <= 2 * 4 * 3
     assert all(sound.std() > 0.01 for sound in sounds)
     assert all(len(sound) == 16_000 for sound in sounds[mistakes:])
-    headings = re.findall("<h2>(.*)</h2>", page)
-    assert headings[:5] == ["By class", "Test scores", "Confusions", "Mistakes", "Prototypes of round 1"]
+    assert re.findall(r'<a href="#(\w+)">[A-Z]', page) == re.findall(r'<h2 id="(\w+)"', page)
+    assert "<h1>Report on run</h1>" in page
+    assert "/data</code>: 8 strong recordings" in page
+    assert page.count(", threshold ") == mistakes
     assert min(results["class_correlation"]) > 0.1
 
 

@@ -1,7 +1,9 @@
 """The stage that writes a run's report."""
 
+import datetime
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +27,7 @@ from pmam_plugin.report.listening import playback_note
 from pmam_plugin.report.pages import embedded, write_page
 from pmam_plugin.training.inference import own_batches
 from pmam_plugin.training.pseudo_labels import PseudoLabeller
+from pmam_plugin.version import __version__
 
 REPORT = "report.html"
 SHOWN_SPLITS = ("synth_val", "strong", "synth", "maestro", "weak", "unlabeled")  # the first that is there
@@ -32,7 +35,7 @@ CORRELATED_CLIPS, EXAMPLES = 200, 4
 
 
 class _Sample(NamedTuple):
-    """The clips that prototypes are held against labels on, and that the examples come from."""
+    """The clips that prototypes are compared with labels on, and that the examples come from."""
 
     split: str
     clips: Clips
@@ -53,7 +56,7 @@ def report(run: RunContext, rounds: Sequence[Round], model: Path | None, results
         "stages": [stage.id for stage in run.folder.finished],
         "data": run.labelled_fingerprint([split, *TRAINING_SPLITS]),
     }
-    return run.stage("report", inputs, partial(_work, run, rounds, split, model, results), revision=1)
+    return run.stage("report", inputs, partial(_work, run, rounds, split, model, results), revision=2)
 
 
 def _work(
@@ -79,6 +82,11 @@ def _write(
     write_page(
         page,
         "run.html",
+        name=run.folder.path.resolve().name,
+        date=datetime.date.today(),
+        version=__version__,
+        data=_data_name(run),
+        splits=[f"{len(split.recordings)} {name} recordings" for name, split in run.corpus.splits.items()],
         remarks=result_rows.remarks(results),
         scores=result_rows.metrics_table(result_rows.metrics_by_test(results)),
         assessment=assessment,
@@ -92,6 +100,13 @@ def _write(
         clips=len(sample.positions),
     )
     return {"class_correlation": [one["best"] for one in rounds]}
+
+
+def _data_name(run: RunContext) -> str:
+    """The end of the path that the audio shares. A report is passed on, so it leaves out the rest."""
+    folders = [split.source.folder.absolute().parts[1:] for split in run.corpus.splits.values()]
+    shared = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    return "/".join([names[0] for names in shared][-2:]) or "several folders"
 
 
 def _mistakes(run: RunContext, assessment: Facts) -> list[ShownMistake]:

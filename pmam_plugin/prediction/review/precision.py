@@ -48,11 +48,11 @@ class Calibration:
     def __init__(self, answered: np.ndarray, right: np.ndarray, others: np.ndarray) -> None:
         self._answered = answered
         self._right = right
-        self._levels = np.unique(np.concatenate([answered, others]))
-        self._others = np.bincount(self._levels.searchsorted(others), minlength=len(self._levels))
-        self._all = self._others + np.bincount(self._levels.searchsorted(answered), minlength=len(self._levels))
-        logits = logit(self._levels.clip(1e-4, 1 - 1e-4))
-        sampled = self._levels.searchsorted(answered)
+        self.levels = np.unique(np.concatenate([answered, others]))
+        self._others = np.bincount(self.levels.searchsorted(others), minlength=len(self.levels))
+        self._all = self._others + np.bincount(self.levels.searchsorted(answered), minlength=len(self.levels))
+        logits = logit(self.levels.clip(1e-4, 1 - 1e-4))
+        sampled = self.levels.searchsorted(answered)
         scaled = (logits - logits[sampled].mean()) / max(logits[sampled].std(), 0.1)
         odds = INTERCEPTS[:, None] + SLOPES[:, None] * scaled[sampled]
         log_posterior = LOG_PRIOR + log_expit(np.where(right, odds, -odds)).sum(1)
@@ -63,7 +63,7 @@ class Calibration:
 
     def precision(self, threshold: float = 0) -> Estimate:
         """Of these very detections, from that confidence up. So it is exact once all of them are answered."""
-        kept = self._levels >= threshold
+        kept = self.levels >= threshold
         others_right = np.random.default_rng(0).binomial(self._others[kept], self.chances[:, kept]).sum(1)
         shares = (self._right[self._answered >= threshold].sum() + others_right) / self._all[kept].sum()
         low, high = np.quantile(shares, [0.025, 0.975], method="inverted_cdf")
@@ -73,6 +73,6 @@ class Calibration:
         """The lowest confidence from which further detections should reach that precision, if there is one."""
         expected = (self.chances * self._all)[:, ::-1].cumsum(1) / self._all[::-1].cumsum()
         reaches = (expected[:, ::-1] >= target).mean(0) >= certainty
-        supported = len(self._answered) - np.sort(self._answered).searchsorted(self._levels) >= FEWEST_ANSWERS
-        found = self._levels[reaches & supported]
+        supported = len(self._answered) - np.sort(self._answered).searchsorted(self.levels) >= FEWEST_ANSWERS
+        found = self.levels[reaches & supported]
         return float(found[0]) if len(found) else None
