@@ -232,6 +232,7 @@ def test_the_command_takes_thresholds_classes_and_a_channel(finished_run, detect
         "median",
     )
     assert events_in(tmp_path / "out") == {"a.wav": [(0, 2, "Beep")]}
+    assert rows_of(tmp_path / "out/all.selections.txt")[0]["Channel"] == "2"
     expected = detector.scores(noise(2), 16_000).only(["Beep", "Hiss"])
     np.testing.assert_allclose(read_scores(tmp_path / "out/scores/a.tsv").values, expected.values, atol=1e-6)
     assert "no class 'Bepe'. Did you mean 'Beep'" in pmam(*command, "--classes", "Bepe", status=1)

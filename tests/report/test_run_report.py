@@ -78,7 +78,8 @@ def test_a_run_ends_with_a_table_by_class_at_the_thresholds_that_predict_uses(fi
         show_results(results, finished_run)
     for name, figures in results["test"][assessment["method"]]["per_class"].items():
         row = assessment["by_class"][name]
-        assert re.search(rf"{name} +{row['training_events']} +\d+ +{row['events']} +{figures['ap']:.2f} ", caplog.text)
+        counts = rf"{row['training_events']} +\d+ +{row['events']} +{row['detected']}"
+        assert re.search(rf"{name} +{counts} +{figures['ap']:.2f} ", caplog.text)
     assert assessment["verdicts"][0] in caplog.text
 
 

@@ -60,7 +60,7 @@ def _selection(number: int, entry: Entry, event: Event, file_start: float = 0.0)
     times = [round(file_start + time * entry.time_expansion, TIME_DECIMALS) for time in (event.onset, event.offset)]
     band = [0.0, entry.sample_rate / entry.time_expansion / 2]
     confidence = round(event.confidence, CONFIDENCE_DECIMALS)
-    return [number, "Spectrogram 1", 1, *times, *band, entry.recording.path.name, event.label, confidence]
+    return [number, "Spectrogram 1", entry.channel, *times, *band, entry.recording.path.name, event.label, confidence]
 
 
 def write_raven_sequence(path: Path, entries: Sequence[Entry]) -> None:

@@ -35,6 +35,7 @@ class Entry:
     identity: str = ""
     opening: str = ""  # a digest of its first second, which stays as a file grows
     time_expansion: int = 1
+    channel: int = 1  # the one that was scored, or 1 for their mix
     start: str = ""  # in ISO 8601, from its metadata or from a name that it had
     given_as: str = ""  # its path in the folder that was given, which `recording.name` is unless that was taken
 

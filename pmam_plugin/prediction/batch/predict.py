@@ -23,6 +23,7 @@ from pmam_plugin.evaluation.score_files import write_scores
 from pmam_plugin.files import fingerprint, locked
 from pmam_plugin.hardware import choose_device, inference_batch
 from pmam_plugin.kernels.allocator import reuse_freed_memory
+from pmam_plugin.kernels.switch import describe_device
 from pmam_plugin.labels.events import Event
 from pmam_plugin.prediction.batch.folder import ResultsFolder
 from pmam_plugin.prediction.batch.format_1 import Unidentified
@@ -92,6 +93,9 @@ def predict(
     detector.require_backbones()
     part = Shard.parse(shard)
     places = [str(choose_device(device)) for device in devices]
+    first = detector.members[0]
+    for place in dict.fromkeys(places or [str(first.device)]):
+        log.info("%s", describe_device(torch.device(place), first.precision))
     found = name_inputs(map(Path, inputs))
     given = {recording.path for recording in found}
     Origins(time_format, group).check(found)
@@ -185,8 +189,8 @@ def _scored(
                 continue
             is_new = not entry.is_scored
             if is_new:
-                sample_rate = min(entry.sample_rate, highest_rate)
-                entry = replace(entry, duration=raw.end, sample_rate=sample_rate, events=sorted(events), is_scored=True)
+                entry = replace(entry, sample_rate=min(entry.sample_rate, highest_rate), channel=detector.channel or 1)
+                entry = replace(entry, duration=raw.end, events=sorted(events), is_scored=True)
                 if earlier := job.unidentified.recognise(entry):
                     entry, is_new = entry.with_results_of(earlier), False
                 else:
