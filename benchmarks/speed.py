@@ -20,11 +20,13 @@ from pmam_plugin.hardware import choose_device, choose_precision
 
 YARDSTICK = Yardstick()
 WINDOWS = "model.local_windows={length: 5.12}"
+COMPILED = "runtime.compile=true"  # as a round of pretraining is at its real length
 STEPS = {
-    "pretrain_step": ("pretrain_step", []),
-    "pretrain_step_cached": ("pretrain_step", ["pretrain.cache_frozen=true"]),
+    "pretrain_step": ("pretrain_step", [COMPILED]),
+    "pretrain_step_cached": ("pretrain_step", [COMPILED, "pretrain.cache_frozen=true"]),
     "finetune_step": ("finetune_step", []),
     "inference": ("inference", []),
+    "finetune_step_compiled": ("finetune_step", [COMPILED]),
     "finetune_step_local_windows": ("finetune_step", [WINDOWS]),
     "inference_local_windows": ("inference", [WINDOWS]),
     "pretrain_step_fp32": ("pretrain_step", [PLAIN_FP32]),

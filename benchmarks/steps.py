@@ -59,7 +59,6 @@ class Bench:
         self.clock = StepClock(STEPS_UNREAD if GPU else 1)  # a GPU is waited for no more often than in training
         schedule = f"{{epochs: 1, steps_per_epoch: {(repeats + 1) * self.clock.lap}}}"
         settings = [f"pretrain={schedule}", f"finetune.full={schedule}", f"runtime.cache_dir={folder / 'cache'}"]
-        settings.append("runtime.compile=true")  # as in a phase of its real length
         if load_config(preset).model.backbone.name == "passt":
             settings.append(f"model.backbone.weights={passt_file(folder)}")
         self.config: Config = load_config(preset, [*settings, *overrides])
@@ -100,8 +99,7 @@ class Bench:
             return fastest(lambda: score_split(self.run, detector, "strong"), self.repeats) / len(self.clips)
 
     def _time(self, phase: Phase) -> float:
-        with speedups(self.config.runtime.speedups):
-            fit(phase, self.cluster, callbacks=[self.clock])
+        fit(phase, self.cluster, callbacks=[self.clock])
         return min(self.clock.seconds) / self.batch
 
 
