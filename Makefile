@@ -58,9 +58,10 @@ lint: $(DEV)
 settings: $(DEV)
 	$(BIN)/python docs/settings_page.py > docs/settings.md
 
-# Moves every pin to its newest release, for all systems and Pythons at once. Only torch is moved by hand, here.
+# Moves every pin to its newest release, for all systems and Pythons at once, except for those that are held here.
+# Later releases of backports.strenum, which ai-edge-litert needs, refuse Python 3.11. pip heeds that, and uv does not.
+HELD := torch==2.14.1 torchvision==0.29.1 backports.strenum==1.2.8
 constraints: | $(BIN)/pip
 	$(BIN)/pip install uv
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --output-file constraints.txt \
-		--upgrade --upgrade-package torch==2.14.1 --upgrade-package torchvision==0.29.1 \
-		--quiet --no-annotate --custom-compile-command "make constraints"
+		--upgrade $(addprefix --upgrade-package ,$(HELD)) --quiet --no-annotate --custom-compile-command "make constraints"
