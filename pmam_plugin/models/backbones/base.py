@@ -28,6 +28,10 @@ class Backbone(nn.Module):
     frequency_patches = 1
     min_seconds = 1.0  # the shortest clip that it takes
     max_seconds = float("inf")
+    clip_seconds: float | None = None  # the length that it was trained on, for data that names none
+    has_free_band = False  # whether a run chooses its front end's options from the data
+    licence: str | None = None  # a sentence for users, if its weights restrict what they may do
+    revision = 0  # raised when it comes to train differently, so that stored stages are done again
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
@@ -75,7 +79,7 @@ class Backbone(nn.Module):
         return frames.mean(2) if frames.ndim == 4 else frames
 
     def settle(self, precision: str) -> None:
-        """The weights are final until `train` or `load_state_dict`, so a faster form of them may be kept."""
+        """The model is loaded for detection, so a faster form of its weights may be kept while they are unchanged."""
 
     def check_clip_length(self, seconds: float) -> None:
         """Refuse clips that are too short or too long for this backbone."""
