@@ -24,7 +24,7 @@ def test_its_stages_are_timms(tmp_path):
 
 
 def test_weights_that_cannot_be_had_are_an_error(tmp_path):
-    with pytest.raises(InputError, match=r"model\.backbone\.weights"):
+    with pytest.raises(InputError, match="cannot load this timm model"):
         EfficientNet.pretrained(str(tmp_path))
 
 

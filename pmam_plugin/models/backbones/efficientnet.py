@@ -2,28 +2,58 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pmam_plugin.errors import InputError
-from pmam_plugin.kernels.depthwise import DepthwiseConv
 from pmam_plugin.kernels.folding import Folded
 from pmam_plugin.models.backbones.base import Backbone
 from pmam_plugin.models.backbones.hub import load_timm_weights
+from pmam_plugin.models.backbones.inverted_residual import InvertedResidual
 from pmam_plugin.models.front_ends import Band, FrontEnd
 from pmam_plugin.models.pooling import resample_time
 
 WEIGHTS = "timm/efficientnet_b0.ra_in1k"
-STAGES = 5  # of seven; the last two see too little of the timing
+STEM = 32
 FROZEN_STAGES = 2  # their maps are the largest, so training them would double the time of a step
 STRIDES = {1: 4, 2: 8, 4: 16}  # the stages that are read, and how much each has shrunk both axes
 SILENCE = 1e-20  # the power that stands for none
 DYNAMIC_RANGE = 90 * math.log(10) / 10  # 90 dB, so that 16-bit audio sounds like its source
 FLOOR_QUANTILE = 0.25
 DENSITY_OUTSIDE_FOCUS = 1 / 3
+
+
+class _Stage(NamedTuple):
+    blocks: int
+    expansion: int
+    outputs: int
+    kernel: int
+    stride: int
+
+
+# Five of seven; the last two see too little of the timing.
+STAGES = (
+    _Stage(1, 1, 16, 3, 1),
+    _Stage(2, 6, 24, 3, 2),
+    _Stage(2, 6, 40, 5, 2),
+    _Stage(3, 6, 80, 3, 2),
+    _Stage(3, 6, 112, 5, 1),
+)
+
+
+def _stages() -> nn.Sequential:
+    stages = nn.Sequential()
+    inputs = STEM
+    for blocks, expansion, outputs, kernel, stride in STAGES:
+        stage = nn.Sequential()
+        for step in [stride, *[1] * (blocks - 1)]:
+            stage.append(InvertedResidual(inputs, inputs * expansion, outputs, inputs // 4, kernel, step))
+            inputs = outputs
+        stages.append(stage)
+    return stages
 
 
 def band_edges(bands: int, band: Band, focus: Band) -> Tensor:
@@ -99,7 +129,7 @@ class EfficientNet(Backbone):
     """
 
     min_seconds = 0.05
-    allows_cuda_graph = True
+    has_free_band = True
 
     def __init__(
         self,
@@ -112,8 +142,6 @@ class EfficientNet(Backbone):
         focus: Sequence[float] | None = None,
         width: int = 128,
     ) -> None:
-        import timm
-
         super().__init__(
             sample_rate=sample_rate,
             hop=hop,
@@ -128,13 +156,11 @@ class EfficientNet(Backbone):
         self.front_end = BandMel(
             sample_rate, hop, window, bands, Band(lowest, highest), Band(*sorted(focus)) if focus else None
         )
-        whole: Any = timm.create_model("efficientnet_b0")
-        for stage in whole.blocks:
-            for block in stage:
-                block.conv_dw = DepthwiseConv.like(block.conv_dw)
-        self.net = nn.ModuleDict({"conv_stem": whole.conv_stem, "bn1": whole.bn1, "blocks": whole.blocks[:STAGES]})
+        stem = nn.Conv2d(3, STEM, 3, 2, 1, bias=False)
+        layers = {"conv_stem": stem, "bn1": nn.BatchNorm2d(STEM), "act1": nn.SiLU(inplace=True), "blocks": _stages()}
+        self.net = nn.ModuleDict(layers)
         self.net.to(memory_format=torch.channels_last)
-        widths = [whole.blocks[stage][-1].conv_pwl.out_channels * math.ceil(bands / s) for stage, s in STRIDES.items()]
+        widths = [STAGES[stage].outputs * math.ceil(bands / stride) for stage, stride in STRIDES.items()]
         # The finest stage gives each of its step's frames a projection of its own. They start out alike, or the first
         # prototypes would tell frames apart by their place in a step.
         self.fine = nn.Linear(widths[0], STRIDES[1] * width, bias=False)
@@ -143,7 +169,6 @@ class EfficientNet(Backbone):
         self.dropout = nn.Dropout(0.2)
         self.norm = nn.BatchNorm1d(width)  # what all frames share would otherwise drown their differences
         self._folded = Folded()
-        self.register_load_state_dict_post_hook(EfficientNet._unsettle)
 
     @classmethod
     def pretrained(cls, weights: str | None, **options: Any) -> Self:
@@ -157,18 +182,10 @@ class EfficientNet(Backbone):
     def settle(self, precision: str) -> None:
         self._folded.keep(self.net, precision)
 
-    def train(self, mode: bool = True) -> Self:
-        if mode:
-            self._unsettle()
-        return super().train(mode)
-
-    def _unsettle(self, *_: object) -> None:
-        self._folded = Folded()
-
     def forward(self, mel: Tensor) -> Tensor:
         net: Any = self._folded.instead_of(self.net, mel)
         with torch.no_grad():
-            maps = net["bn1"](net["conv_stem"](as_picture(mel)))
+            maps = net["act1"](net["bn1"](net["conv_stem"](as_picture(mel))))
         steps = []  # of each stage that is read, `[B,S,bands*channels]`
         for number, stage in enumerate(net["blocks"]):
             with torch.set_grad_enabled(torch.is_grad_enabled() and number >= FROZEN_STAGES):

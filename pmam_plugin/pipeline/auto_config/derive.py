@@ -15,6 +15,7 @@ from pmam_plugin.errors import some_of
 from pmam_plugin.evaluation.selection import is_desed
 from pmam_plugin.evaluation.tuning import median_candidates, sebb_candidates
 from pmam_plugin.files import TRUNK
+from pmam_plugin.models.backbones import BACKBONES
 from pmam_plugin.models.front_ends import Band
 from pmam_plugin.models.storage import load_trunk
 from pmam_plugin.pipeline.auto_config.network import CLIP_LENGTH, MOST_FRAMES, Choice, choose_network, unless_given
@@ -41,7 +42,10 @@ class Derived(NamedTuple):
 
 def derive_settings(config: Config, corpus: Corpus) -> Derived:
     """Fill in what follows from the training labels and audio. A setting that was given by hand stays."""
-    has_free_band = isinstance(config.model, PmamSettings) and config.model.backbone.name == "efficientnet"
+    backbone = BACKBONES[config.model.backbone.name]
+    has_free_band = isinstance(config.model, PmamSettings) and backbone.has_free_band
+    if backbone.clip_seconds and not corpus.clip_seconds_given:
+        corpus = replace(corpus, clip_seconds=backbone.clip_seconds)
     if is_desed(corpus.classes) and not (has_free_band or config.crops):
         return Derived(config, corpus, [], {})
 
