@@ -19,7 +19,7 @@ from pmam_plugin.models.building import add_heads, build_trunk
 from pmam_plugin.models.network import Network, Trunk
 from pmam_plugin.version import __version__
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3  # 3 added the licence, the linear architecture and backbones that earlier releases lack
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 _SETTINGS: TypeAdapter[NetworkSettings] = TypeAdapter(Annotated[NetworkSettings, Field(discriminator="architecture")])
 
@@ -92,6 +92,7 @@ def describe_model(model: Trunk | Network) -> dict[str, Any]:
         "format": MODEL_FORMAT,
         "written_by": __version__,
         "classes": list(model.classes) if isinstance(model, Network) else None,
+        "licence": trunk.backbone.licence,
         "clip_seconds": trunk.clip_seconds,
         "settings": settings,
     }

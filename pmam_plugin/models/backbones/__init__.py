@@ -8,6 +8,7 @@ from pmam_plugin.models.backbones.ast import Ast
 from pmam_plugin.models.backbones.atst import Atst
 from pmam_plugin.models.backbones.base import Backbone
 from pmam_plugin.models.backbones.beats import Beats
+from pmam_plugin.models.backbones.birdnet import Birdnet
 from pmam_plugin.models.backbones.efficientnet import EfficientNet
 from pmam_plugin.models.backbones.passt import Passt
 from pmam_plugin.models.backbones.stored import Stored
@@ -29,6 +30,7 @@ BACKBONES: Registry[type[Backbone]] = Registry(
     stored=Stored,
     tiny=Tiny,
     efficientnet=EfficientNet,
+    birdnet=Birdnet,
 )
 
 
