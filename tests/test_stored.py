@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 import yaml
 from conftest import ROOT, noise
@@ -19,8 +20,10 @@ from pmam_plugin.training.phase import Phase
 STORED = ROOT / "tests" / "stored"
 
 
-@pytest.mark.parametrize("version", range(1, max(MODEL_FORMAT, DETECTOR_FORMAT) + 1))
-@pytest.mark.parametrize("name", ["pmam", "crnn"])
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(1, "pmam"), (1, "crnn"), (2, "pmam"), (2, "crnn"), (max(MODEL_FORMAT, DETECTOR_FORMAT), "product")],
+)
 def test_stored_models_of_every_format_give_the_scores_that_they_gave(version, name):
     folder = STORED / f"format-{version}" / name
     detector = Detector.load(folder, "cpu", "fp32")
@@ -79,3 +82,13 @@ def test_settings_of_a_later_format_are_refused(tmp_path):
     (tmp_path / "config.yaml").write_text("format: 99\nseed: 1")
     with pytest.raises(InputError, match="format 99 needs a newer pmam_plugin"):
         load_config(tmp_path / "config.yaml")
+
+
+@pytest.mark.parametrize(("name", "seconds"), [("format-2/pmam", 3), ("format-3/product", 0.3)])
+def test_only_a_model_of_format_3_on_undoes_time_expansion(tmp_path, name, seconds):
+    path = tmp_path / "bat.wav"
+    soundfile.write(path, noise(3), 16_000)
+    guano = b"GUANO|Version: 1.0\nTE: 10\n"
+    content = path.read_bytes() + b"guan" + len(guano).to_bytes(4, "little") + guano
+    path.write_bytes(content[:4] + (len(content) - 8).to_bytes(4, "little") + content[8:])
+    assert Detector.load(STORED / name, "cpu").scores(path).end == pytest.approx(seconds)

@@ -62,7 +62,7 @@ def ensemble(
     out: Annotated[Path, Option(help="A run's folder, whose model is the ensemble.")],
     settings: Settings = None,
 ) -> None:
-    """Average several models, then tune and score them as one."""
+    """Combine several models, then tune and score them as one."""
     from pmam_plugin import pipeline
     from pmam_plugin.config import load_config
 

@@ -48,5 +48,8 @@ class SelectionSettings(Settings):
     """The threshold of a class that validation cannot tune, as it has no events there or none is ever hit."""
     threshold_weight: NonNegativeFloat = 0
     """A tuned threshold is averaged with `threshold`, which counts for this many of the class's validation events."""
+    ensemble: Literal["auto", "mean", "product"] = "auto"
+    """How several networks' scores become one. In a `product`, validation gives each a power, down to none. `auto`
+    takes the published `mean` wherever PSDS1 alone is the score."""
     try_without_clip_score: bool = False
     """Also validate with `decode.clip_score=ignore`, and take that unless the clip score is clearly better."""

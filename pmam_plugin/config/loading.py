@@ -1,5 +1,6 @@
 """From a preset or a file, plus KEY=VALUE overrides, to a `Config`."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -65,7 +66,22 @@ def load_config(source: str | Path, overrides: Sequence[str] = (), *, fast_dev_r
             tree = tree | {"model": network}
     by_hand = frozenset(key for layer in layers if not layer.is_preset for key, _ in flattened(layer.tree))
     config = _validate(tree, by_hand, source)
-    return _validate(_shorten(config), by_hand, source) if fast_dev_run else config
+    return _validate(_merge(config.model_dump(), _shortening(config)), by_hand, source) if fast_dev_run else config
+
+
+def partner_of(config: Config) -> Config | None:
+    """The settings of the second system that `config.partner` describes, if there is one."""
+    if not config.partner:
+        return None
+    tree = dict(config.partner)
+    source = tree.pop("extends", None)
+    if not isinstance(source, str):
+        raise InputError("partner.extends must name the second system's preset or file. partner={} turns it off.")
+    tree |= config.model_dump(mode="json", include={"seed", "classes", "max_clips", "runtime"})
+    partner = load_config(source, [f"{key}={json.dumps(value)}" for key, value in tree.items()])
+    if partner.partner or partner.start_from or partner.finetune.self_training_from:
+        raise InputError(f"{source}: a partner cannot have a partner, start_from or self_training_from of its own.")
+    return partner
 
 
 def with_defaults(config: Config, values: Mapping[str, Any], origin: object = "derived settings") -> Config:
@@ -129,18 +145,20 @@ def _nested(key: str, value: object) -> Tree:
     return {first: _nested(rest, value) if rest else value}
 
 
-def _shorten(config: Config) -> Tree:
-    """The same model and stages, with two steps each on a handful of clips."""
+def _shortening(config: Config) -> Tree:
+    """The changes that keep the model and the stages, with two steps each on a handful of clips."""
     two_steps = {"epochs": 1, "steps_per_epoch": 2}
     prototypes = {"sample_frames": 2000, "max_iterations": 2}
     phases = {name: two_steps for name in ("head", "full") if getattr(config.finetune, name).epochs}
     batch = {split: min(size, 1) for split, size in config.finetune.batch}
-    changes = {
+    changes: Tree = {
         "max_clips": config.max_clips if config.is_given_by_hand("max_clips") else 2,
         "pretrain": {**two_steps, "batch_size": 2, "prototypes": prototypes},
         "finetune": {**phases, "batch": batch},
     }
-    return _merge(config.model_dump(), changes)
+    if partner := partner_of(config):
+        changes["partner"] = _shortening(partner)
+    return changes
 
 
 def _validate(tree: Tree, by_hand: frozenset[str], source: object) -> Config:

@@ -1,7 +1,7 @@
 """The settings of a whole run."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -54,6 +54,9 @@ class Config(Settings):
     student_continues: bool = False
     """In self-training, the second model goes on from the first one's weights instead of the pretrained trunk. There
     is no first model with `finetune.self_training_from`."""
+    partner: dict[str, Any] = {}
+    """A second system, which is trained on the same data and joins this one in an ensemble. It is written as a settings
+    file is, such as `{extends: birds_quick}`, and takes this run's seed, classes, `max_clips` and `runtime`."""
     decode: DecodeSettings = DecodeSettings()
     """How the network's output becomes raw scores."""
     postprocess: dict[str, PostprocessorSettings] = Field(

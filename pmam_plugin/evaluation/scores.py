@@ -112,15 +112,19 @@ class Scores:
         return pd.DataFrame(columns, columns=["onset", "offset", *names])
 
 
-def average(members: Sequence[Scores]) -> Scores:
-    """On the first one's frames. The others give their mean over each of those, whatever their frame rate."""
+def average(members: Sequence[Scores], weights: Sequence[float] | None = None) -> Scores:
+    """Their mean on the first one's frames or, with `weights` that add up to 1, their weighted geometric mean."""
     first, *others = members
-    total = first.values.astype(float)
-    for other in others:
-        edges = first.boundaries.clip(*other.boundaries[[0, -1]])
-        areas = np.stack([np.diff(other.track(name).integral(edges)) for name in first.classes], 1)
-        lengths = np.diff(edges)[:, None]
-        # Sample rates round a recording's end differently, so the last frame may lie past another member's.
-        last = [other.track(name).values[-1] for name in first.classes]
-        total += np.where(lengths > 0, areas / lengths.clip(1e-12), last)
-    return Scores(first.boundaries, (total / len(members)).clip(0, 1).astype(first.values.dtype), first.classes)
+    values = np.stack([first.values, *(_on_frames_of(first, other) for other in others)], dtype=float).clip(0, 1)
+    combined = values.mean(0) if weights is None else np.prod(values ** np.reshape(weights, (-1, 1, 1)), 0)
+    return Scores(first.boundaries, combined.astype(first.values.dtype), first.classes)
+
+
+def _on_frames_of(first: Scores, other: Scores) -> np.ndarray:
+    """The other's mean over each of the first one's frames, whatever its frame rate."""
+    edges = first.boundaries.clip(*other.boundaries[[0, -1]])
+    areas = np.stack([np.diff(other.track(name).integral(edges)) for name in first.classes], 1)
+    lengths = np.diff(edges)[:, None]
+    # Sample rates round a recording's end differently, so the last frame may lie past another member's.
+    last = [other.track(name).values[-1] for name in first.classes]
+    return np.where(lengths > 0, areas / lengths.clip(1e-12), last)

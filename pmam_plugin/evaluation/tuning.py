@@ -1,8 +1,11 @@
 """Choosing post-processing and thresholds on validation data."""
 
+import functools
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
 
 from pmam_plugin.config.decoding_settings import Parameters, PostprocessorSettings
 from pmam_plugin.corpus import maestro
@@ -17,6 +20,7 @@ from pmam_plugin.evaluation.selection import DESED_CLASSES, Criterion
 LONGEST_EVENT = 4.0  # seconds; longer ones gain nothing from a longer median
 MEDIAN_SHARES = (2 / 3, 1 / 3, 1 / 8, 0)  # of an event
 STEP_FILTER_FACTORS = (1, 1.6, 0.6)
+WEIGHT_FACTORS = (1, 0, 0.5, 2)
 MERGE_RATIOS = (2.2, 1.7, 3)
 
 
@@ -123,3 +127,20 @@ def sebb_candidates(event_seconds: float, frame: float) -> list[Parameters]:
         for half in dict.fromkeys(halves)
         for ratio in MERGE_RATIOS
     ]
+
+
+def choose_weights(members: int, judge: Callable[[Sequence[float]], float]) -> list[float]:
+    """Powers that add up to 1, for a product of the members' scores. From equal ones, each is changed in turn.
+
+    A tie goes to the fewer members, which are quicker.
+    """
+
+    @functools.cache
+    def merit(weights: tuple[float, ...]) -> tuple[float, int]:
+        return judge(weights), weights.count(0)
+
+    best = np.full(members, 1 / members)
+    for member in range(members):
+        trials = [np.where(np.arange(members) == member, factor * best, best) for factor in WEIGHT_FACTORS]
+        best = np.array(max((tuple((one / one.sum()).round(6).tolist()) for one in trials if one.any()), key=merit))
+    return best.tolist()

@@ -57,7 +57,7 @@ def score_saved(
 
 
 def ensemble(models: Sequence[str | Path], config: Config, data_file: str | Path, out: str | Path) -> Facts:
-    """Average the models' scores, tune the post-processing on synth_val, and score the test splits.
+    """Combine the models' scores, tune the post-processing on synth_val, and score the test splits.
 
     Args:
         models: Runs or models' folders, with the same classes.

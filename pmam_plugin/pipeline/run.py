@@ -6,14 +6,15 @@ from lightning.pytorch.loggers import Logger
 
 from pmam_plugin.config import Config
 from pmam_plugin.files import MODEL
+from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.setup import labelled_splits, open_run
 from pmam_plugin.pipeline.stages.embeddings import embed_once
 from pmam_plugin.pipeline.stages.finetune import finetune
 from pmam_plugin.pipeline.stages.pretrain import pretrain
 from pmam_plugin.pipeline.stages.report import REPORT, report
-from pmam_plugin.pipeline.stages.score import score_model
+from pmam_plugin.pipeline.stages.score import Trained, score_models
 from pmam_plugin.pipeline.store.publish import Outcome, publish
-from pmam_plugin.pipeline.store.stage import Facts
+from pmam_plugin.pipeline.store.stage import Facts, Stage
 
 
 def run(
@@ -45,11 +46,18 @@ def run(
 
         outcome = Outcome()
         if finetunes:
-            model = finetune(context, pretrained.trunk)
-            outcome = score_model(context, model)
+            models = [finetune(context, pretrained.trunk)]
+            if setup.partner:
+                models.append(_train_partner(*setup.partner))
+            outcome = score_models(context, models)
         outcome |= setup.records(context, pretrained, finetunes=finetunes)
 
         if config.report:
             page = report(context, pretrained.rounds, outcome.outputs.get(MODEL), outcome.results)
             outcome |= Outcome({REPORT: page.folder / REPORT}, page.facts)
         return publish(context, outcome)
+
+
+def _train_partner(context: RunContext, initial: Stage) -> Trained:
+    context = embed_once(context, initial)
+    return finetune(context, pretrain(context, initial).trunk)

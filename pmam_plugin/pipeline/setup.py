@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import Logger
 from pmam_plugin.audio.cache import release_unused
 from pmam_plugin.audio.identity import default_cache_dir
 from pmam_plugin.config import Config
-from pmam_plugin.config.loading import read_yaml
+from pmam_plugin.config.loading import partner_of, read_yaml
 from pmam_plugin.config.migration import CONFIG_FORMAT
 from pmam_plugin.corpus.corpus import Corpus
 from pmam_plugin.corpus.data_file import DataFile
@@ -57,6 +57,7 @@ class Setup:
 
     initial: Stage
     pretrained: Pretrained | None  # from `start_from`, or from before these recordings had their labels
+    partner: tuple[RunContext, Stage] | None  # a second system, and its initial trunk
     reuse: Reuse
     labeller_use: list[DataUse]  # of the detector that `finetune.self_training_from` names
     leaks: Facts  # by held-out split, the clips that those earlier models have used
@@ -67,6 +68,7 @@ class Setup:
         uses = {TRUNK: pretrained.data_use}
         if finetunes:
             uses[MODEL] = [*pretrained.data_use, *self.labeller_use, *finetuning_uses(run)]
+            uses[MODEL] += finetuning_uses(self.partner[0]) if self.partner else []
         notes: Facts = {f"{name}/{DATA_USE}": data_use_record(listed) for name, listed in uses.items()}
         if self.choices:
             notes |= {f"{name}/{CHOICES}": self.choices for name in uses}
@@ -85,19 +87,24 @@ def open_run(
 ) -> Iterator[tuple[RunContext, Setup]]:
     """Find whatever would stop a later stage, and hold the run's folder while the block trains."""
     with Cluster(config.runtime, logger).working() as cluster:
-        derived = cluster.on_main(partial(_read_and_derive, config, data_file))
+        corpus = cluster.on_main(partial(load_corpus, data_file, config.classes))
+        log.info("%s", describe(corpus))
+        derived = cluster.on_main(partial(_derive, config, corpus, data_file))
+        second = partner_of(config)
+        second_derived = second and cluster.on_main(partial(_derive, second, corpus, data_file))
         folder = RunFolder(out, cluster, config.seed)
         with folder.claimed():
-            initial = initial_trunk(folder, derived.config, derived.corpus.clip_seconds)
-            run = _converted(derived, folder, load_trunk(initial.folder / TRUNK))
+            run, initial = _begin(derived, folder)
+            partner = second_derived and _begin(second_derived, folder.for_partner())
             choices = cluster.on_main(partial(_record_settings, derived, data_file, out / CONFIG))
 
             reuse = Reuse(run, initial, config, derived.corpus)
             pretrained = reuse.earlier_pretraining()
             labeller = config.finetune.self_training_from
             labeller_use = read_data_use(model_folder(Path(labeller))) if labeller else []
-            run, leaks = without_leaks(run, [*(pretrained.data_use if pretrained else ()), *labeller_use])
-            yield run, Setup(initial, pretrained, reuse, labeller_use, leaks, choices)
+            earlier_use = [*(pretrained.data_use if pretrained else ()), *labeller_use]
+            run, leaks = without_leaks(run, earlier_use)
+            yield run, Setup(initial, pretrained, partner, reuse, labeller_use, leaks, choices)
 
 
 def labelled_splits(corpus: Corpus) -> list[str]:
@@ -105,16 +112,16 @@ def labelled_splits(corpus: Corpus) -> list[str]:
     return [name for name in corpus.with_role("training") if corpus.splits[name].classes]
 
 
-def _read_and_derive(config: Config, data_file: Path) -> Derived:
-    corpus = load_corpus(data_file, config.classes)
+def _derive(config: Config, corpus: Corpus, data_file: Path) -> Derived:
     _check_settings(config, corpus, data_file)
-    log.info("%s", describe(corpus))
     return derive_settings(config, corpus)
 
 
-def _converted(derived: Derived, folder: RunFolder, trunk: Trunk) -> RunContext:
-    """Convert the audio that the run will use, and leave copies of held-out clips out."""
+def _begin(derived: Derived, folder: RunFolder) -> tuple[RunContext, Stage]:
+    """Build the first trunk, convert the audio that it will take, and leave copies of held-out clips out."""
     config = derived.config
+    initial = initial_trunk(folder, config, derived.corpus.clip_seconds)
+    trunk = load_trunk(initial.folder / TRUNK)
     _check_trunk(config, trunk)
     if trunk.embedding_source != "files":
         warn_of_classes_out_of_band(derived.spectra, trunk.front_end.band)
@@ -123,11 +130,11 @@ def _converted(derived: Derived, folder: RunFolder, trunk: Trunk) -> RunContext:
     corpus = cap_unlabelled(corpus, config.max_unlabelled_hours, clip_seconds, config.seed)
     run = RunContext.open(config, folder, corpus, trunk)
     cache = config.runtime.cache_dir or default_cache_dir()
-    run.cluster.on_main(partial(release_unused, cache, folder.path, run.audio.values()))
+    run.cluster.on_main(partial(release_unused, cache, folder.path / folder.prefix, run.audio.values()))
     copies = run.cluster.on_main(partial(find_copies, run.corpus, run.audio))
     for note in describe_copies(copies):
         log.warning("%s", note)
-    return replace(run, corpus=run.corpus.without(copies))
+    return replace(run, corpus=run.corpus.without(copies)), initial
 
 
 def _record_settings(derived: Derived, data_file: Path, path: Path) -> list[Facts]:
@@ -154,7 +161,9 @@ def _check_settings(config: Config, corpus: Corpus, data_file: Path) -> None:
     if not corpus.with_role("training"):
         raise InputError(f"{data_file}: names no training split (strong, synth, weak or unlabeled).")
     labelled = labelled_splits(corpus)
-    if not labelled and (config.start_from or not config.pretrain.iterations):
+    # A frozen backbone's features serve `suggest` as they are.
+    is_frozen = config.model.architecture == "pmam" and config.model.embed_once
+    if not labelled and (config.start_from or not (config.pretrain.iterations or is_frozen)):
         raise InputError(f"{data_file}: has no training labels, and pretraining is off, so there is nothing to do.")
     if labelled and not any(getattr(config.finetune.batch, name) for name in labelled):
         raise InputError(f"finetune.batch takes no clips from the labelled splits ({', '.join(labelled)}).")

@@ -11,6 +11,7 @@ import torch
 
 from pmam_plugin.audio.decoding import BLOCK_SAMPLES, as_samples, audio_header, stream_audio
 from pmam_plugin.audio.finding import name_inputs
+from pmam_plugin.audio.readers.header import Header
 from pmam_plugin.config.decoding_settings import DecodeSettings
 from pmam_plugin.errors import InputError, some_of, suggestion
 from pmam_plugin.evaluation.postprocess import Filter, Postprocessing
@@ -27,8 +28,10 @@ from pmam_plugin.prediction.scorer import NO_AUDIO, Scorer
 from pmam_plugin.prediction.streams import ScoreStream, Stream, Update, filter_recordings
 from pmam_plugin.prediction.windows import Engine
 
-DETECTOR_FORMAT = 2  # 2 added the overlap, and medians of length 0 or with an even window
+# 2 added the overlap, and medians of length 0 or with an even window. 3 added weights, the channel and time expansion.
+DETECTOR_FORMAT = 3
 DETECTOR_FILE = "detector.json"
+_SINCE_FORMAT_3 = ("channel", "weights", "undoes_time_expansion")
 Audio = str | Path | np.ndarray
 _HUB_ADDRESS = re.compile(r"hf:/(?P<model>[^@]+)(?:@(?P<revision>.+))?")  # a Path keeps one of the two slashes
 
@@ -62,9 +65,11 @@ class Detector:
     """Finds sound events in audio of any length, sample rate and number of channels.
 
     Args:
-        members: the networks. The raw scores of several are averaged, on the finest of their frame grids.
+        members: the networks. The raw scores of several are combined, on the finest of their frame grids.
         postprocessing: each method's filters and thresholds, by its name. The first is the default.
         channel: the only one to listen to, counted from 1. By default the channels are mixed.
+        weights: for each member, the power of its scores in their product. Without them, the scores are averaged.
+        undoes_time_expansion: whether it takes a file at the true speed that its GUANO metadata gives.
 
     Example:
         detector = Detector.load("run")
@@ -75,9 +80,13 @@ class Detector:
     members: Sequence[Scorer]
     postprocessing: dict[str, Postprocessing] = field(default_factory=dict)
     channel: int | None = None
+    weights: Sequence[float] | None = None
+    undoes_time_expansion: bool = True
 
     def __post_init__(self) -> None:
-        self.members = sorted(self.members, key=lambda member: member.grid.hop / member.grid.sample_rate)
+        finest_first = np.argsort([one.grid.hop / one.grid.sample_rate for one in self.members], kind="stable")
+        self.members = [self.members[number] for number in finest_first]
+        self.weights = self.weights and [self.weights[number] for number in finest_first]
         if self.channel is not None and self.channel < 1:
             raise InputError(f"Channels are counted from 1, so there is no channel {self.channel}.")
         for member in self.members:
@@ -101,15 +110,15 @@ class Detector:
                 Hugging Face Hub; or PretrainedSED's "ATST-F_strong_1" or "BEATs_strong_1".
             device: such as "cpu" or "cuda:1". By default a GPU, if there is one.
             precision: fp32, bf16, fp16, or auto for the fastest that the device has.
-            channel: the only one to listen to, counted from 1. By default the channels are mixed.
+            channel: the only one to listen to, counted from 1. By default the one that it was trained on, or a mix.
         """
         device = choose_device(device)
         choose_precision(precision, device)  # an unknown one is refused before the weights are read
-        stored, postprocessing = read_detector(path) if is_published_name(path) else _read(model_folder(path))
-        members = [Scorer(member.model.to(device).eval(), member.decode, precision) for member in stored]
+        stored = Detector(*read_detector(path)) if is_published_name(path) else _read(model_folder(path))
+        members = [Scorer(member.model.to(device).eval(), member.decode, precision) for member in stored.members]
         for member in members:
             member.model.trunk.backbone.settle(choose_precision(precision, device))
-        return cls(members, postprocessing, channel)
+        return replace(stored, members=members, channel=stored.channel if channel is None else channel)
 
     def save(self, folder: str | Path) -> None:
         """Write the weights as safetensors and the rest as JSON into `folder`, for `load`."""
@@ -120,6 +129,7 @@ class Detector:
             "format": DETECTOR_FORMAT,
             "members": [member.decode.model_dump() for member in self.members],
             "postprocessing": self.describe_postprocessing(),
+            **{name: getattr(self, name) for name in _SINCE_FORMAT_3},
         }
         write_json(folder / DETECTOR_FILE, content)
 
@@ -185,8 +195,8 @@ class Detector:
 
     def network_fingerprint(self) -> str:
         """The same for detectors that give the same raw scores, as they have the same weights and decoding."""
-        digest = weights_digest(weights for member in self.members for weights in member.model.state_dict().values())
-        return fingerprint(digest, [member.decode.model_dump() for member in self.members])
+        digest = weights_digest(tensor for member in self.members for tensor in member.model.state_dict().values())
+        return fingerprint(digest, [member.decode.model_dump() for member in self.members], *self.weights or ())
 
     def require_backbones(self) -> None:
         """Raise an InputError if a member cannot take audio, as it reads stored embeddings."""
@@ -199,7 +209,18 @@ class Detector:
     def engines(self) -> list[Engine]:
         """A new sliding-window engine for each member."""
         self.require_backbones()
-        return [member.engine() for member in self.members]
+        engines = [member.engine() for member in self.members]
+        for engine, weight in zip(engines, self.weights or (), strict=False):
+            engine.weight = weight
+        return engines
+
+    def header(self, path: Path) -> Header:
+        """What a file holds, at the speed at which this detector takes it."""
+        true = audio_header(path)
+        if self.undoes_time_expansion:
+            return true
+        factor = true.time_expansion
+        return replace(true, sample_rate=true.sample_rate // factor, duration=true.duration * factor, time_expansion=1)
 
     def scores(self, audio: Audio, sample_rate: int | None = None) -> Scores:
         """The raw frame scores of a whole recording: `values[T,C]` between `boundaries[T+1]`, in seconds.
@@ -261,7 +282,7 @@ class Detector:
         engines = self.engines()
         if isinstance(audio, str | Path):
             path = Path(audio)
-            return ScoreStream(engines, audio_header(path).sample_rate, path), stream_audio(path, None, self.channel)
+            return ScoreStream(engines, self.header(path).sample_rate, path), stream_audio(path, None, self.channel)
         if sample_rate is None:
             raise InputError("An array of audio needs its sample_rate.")
         samples = as_samples(audio)
@@ -269,13 +290,18 @@ class Detector:
         return ScoreStream(engines, sample_rate, channel=self.channel), chunks
 
 
-def _read(folder: Path) -> tuple[list[Scorer], dict[str, Postprocessing]]:
+def _read(folder: Path) -> Detector:
     saved = read_versioned(folder / DETECTOR_FILE, DETECTOR_FORMAT)
     with describing(folder / DETECTOR_FILE):
         decodings = [DecodeSettings(**decoding) for decoding in saved["members"]]
         postprocessing = {method: _from_json(by_class) for method, by_class in saved["postprocessing"].items()}
+        later = (
+            {name: saved[name] for name in _SINCE_FORMAT_3}
+            if saved["format"] >= 3
+            else {"undoes_time_expansion": False}
+        )
     models = map(load_model, _member_folders(folder, len(decodings)))
-    return list(map(Scorer, models, decodings)), postprocessing
+    return Detector(list(map(Scorer, models, decodings)), postprocessing, **later)
 
 
 def _member_folders(folder: Path, count: int) -> list[Path]:

@@ -10,6 +10,8 @@ from pmam_plugin.data.clip_arrays import ShardedArrays
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.score_files import read_scores
 from pmam_plugin.evaluation.scores import Scores, average
+from pmam_plugin.evaluation.tuning import choose_weights
+from pmam_plugin.pipeline.stages import score
 from pmam_plugin.prediction import Scorer
 
 
@@ -28,6 +30,7 @@ def test_a_crnn_run_scores_as_its_saved_model_does(crnn_run, data_file):
 
 def test_an_ensemble_is_a_model_like_any_other(finished_run, crnn_run, data_file, tmp_path, pmam):
     settings = ["--set", "runtime.precision=fp32", "--set", "postprocess.sebb.tune=false"]
+    settings += ["--set", "selection.ensemble=mean"]
     assert "11 of 11" in pmam(
         "ensemble", crnn_run, finished_run, "--data", data_file, "--out", tmp_path / "both", *settings
     )
@@ -70,3 +73,40 @@ def test_an_ensemble_is_selected_as_its_members_were(finished_run, data_file, tm
     pipeline.ensemble([member, member], config, data_file, tmp_path / "both")
     thresholds = Detector.load(tmp_path / "both").chosen().thresholds
     assert list(thresholds.values()) == pytest.approx([0.125] * 5, abs=1e-3)
+
+
+def test_a_weighted_product_is_the_same_in_the_test_and_in_prediction(
+    finished_run, crnn_run, data_file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(score, "choose_weights", lambda *_: [0.25, 0.75])
+    pipeline.ensemble([crnn_run, finished_run], quick_config(), data_file, tmp_path)
+    fine, coarse = (read_scores(run / "scores/raw/test_00003.tsv") for run in (finished_run, crnn_run))
+    expected = fine.values**0.25 * (2 * average([fine, coarse]).values - fine.values) ** 0.75
+    np.testing.assert_allclose(read_scores(tmp_path / "scores/raw/test_00003.tsv").values, expected, atol=1e-4)
+    predicted = Detector.load(tmp_path, "cpu", "fp32").scores(data_file.parent / "test/test_00003.wav")
+    np.testing.assert_allclose(predicted.values, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("best", "expected"), [([1, 0], [1, 0]), ([0, 1], [0, 1]), ([0.5, 0.5], [0.5, 0.5]), ([0.7, 0.3], [2 / 3, 1 / 3])]
+)
+def test_validation_weighs_the_members_down_to_none(best, expected):
+    assert choose_weights(2, lambda weights: -abs(weights[0] - best[0])) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("weights", [[0.5, 0.5], [0, 1]])
+def test_a_partner_trains_in_the_same_run_and_is_kept_only_with_a_weight(data_file, tmp_path, monkeypatch, weights):
+    monkeypatch.setattr(score, "choose_weights", lambda *_: weights)
+    data = edited_data(data_file, tmp_path / "data.yaml", channel=1)
+    partner = "partner={extends: demo, model: {width: 32, frame_length: 0.08}, pretrain: {iterations: 0}}"
+    config = load_config(
+        "demo", ["pretrain.iterations=0", "report=false", "runtime.gpus=0", partner], fast_dev_run=True
+    )
+    results = pipeline.run(config, data, tmp_path / "run")
+    assert {"finetune-full", "partner-finetune-full"} <= results["timings"].keys()
+    detector = Detector.load(tmp_path / "run")
+    assert [member.model.trunk.settings.width for member in detector.members] == [64, 32][not weights[0] :]
+    assert detector.channel == 1
+    assert (
+        pipeline.run(load_config(tmp_path / "run/config.yaml"), data, tmp_path / "run")["stages"] == results["stages"]
+    )

@@ -59,6 +59,7 @@ FIRST_REDONE = {
     "postprocess.sebb": "detector",
     "decode.overlap": "detector",
     "selection": "detector",
+    "partner": "partner-initial",
     "report": "report",
     "embeddings": None,  # this network reads none
     **dict.fromkeys(f"runtime.{key}" for key in ("cuda_graph", "workers", "inference_batch", "energy_country")),
@@ -74,6 +75,7 @@ OTHER_VALUES = {
     "max_unlabelled_hours": "0.002",
     "embeddings": "TMP",
     "start_from": "RUN",
+    "partner": "{extends: demo}",
     "crops": "true; mixtures.per_clip={}",
     "model.architecture": "crnn; pretrain.iterations=0",
     "model.backbone.name": "whisper",

@@ -15,7 +15,7 @@ from pmam_plugin.models.building import add_heads
 from pmam_plugin.models.network import Network
 from pmam_plugin.models.storage import load_model, load_trunk, load_weights, save_model
 from pmam_plugin.pipeline.context import RunContext
-from pmam_plugin.pipeline.stages.score import deferred_validation_score, validation_inputs
+from pmam_plugin.pipeline.stages.score import Trained, deferred_validation_score, validation_inputs
 from pmam_plugin.pipeline.stages.self_training import (
     has_gaps,
     labels_from_detector,
@@ -48,7 +48,7 @@ class _Task(NamedTuple):
     tags_from: str | None = None  # the stage that found where long recordings' tags are
 
 
-def finetune(run: RunContext, trunk: Stage) -> Stage:
+def finetune(run: RunContext, trunk: Stage) -> Trained:
     """From the stage that holds a trunk to the one that holds the selected model."""
     settings = run.config.finetune
     clips = run.clips()
@@ -66,8 +66,8 @@ def finetune(run: RunContext, trunk: Stage) -> Stage:
     elif settings.two_stage:
         log.info("With no unlabelled clips to tag, two-stage training has only its second stage.")
     if (settings.self_training or settings.self_training_from) and has_gaps(run.corpus):
-        return _self_train(run, task, clips, trunk)
-    return _train(run, task, trunk)
+        return Trained(_self_train(run, task, clips, trunk), run.config.decode)
+    return Trained(_train(run, task, trunk), run.config.decode)
 
 
 def _self_train(run: RunContext, task: _Task, clips: Clips, trunk: Stage) -> Stage:

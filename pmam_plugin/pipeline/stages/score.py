@@ -1,13 +1,16 @@
 """Validating a model, tuning its post-processing, and scoring the test splits."""
 
+import itertools
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pmam_plugin.config import Config
+from pmam_plugin.config.decoding_settings import DecodeSettings
 from pmam_plugin.config.migration import CONFIG_FORMAT
 from pmam_plugin.corpus.corpus import Corpus
 from pmam_plugin.corpus.splits import TRAINING_SPLITS, kind_of
@@ -20,7 +23,13 @@ from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.score_files import write_score_folder
 from pmam_plugin.evaluation.scores import Scores, average
 from pmam_plugin.evaluation.selection import Criterion
-from pmam_plugin.evaluation.tuning import candidates_by_class, tune_filters, tune_thresholds, untuned_filters
+from pmam_plugin.evaluation.tuning import (
+    candidates_by_class,
+    choose_weights,
+    tune_filters,
+    tune_thresholds,
+    untuned_filters,
+)
 from pmam_plugin.files import MODEL
 from pmam_plugin.models.macs import count_macs
 from pmam_plugin.models.storage import load_model
@@ -29,6 +38,9 @@ from pmam_plugin.pipeline.store.publish import Outcome
 from pmam_plugin.pipeline.store.stage import Facts, Stage
 from pmam_plugin.prediction import Detector, Scorer
 from pmam_plugin.prediction.streams import filter_recordings
+
+log = logging.getLogger(__name__)
+Item = TypeVar("Item")
 
 SCORES = "scores"
 REFERENCE = "reference"
@@ -46,17 +58,35 @@ class _Tuned(NamedTuple):
         return self.figures.get("score", 0)
 
 
-class _Decoding(NamedTuple):
-    members: Sequence[Scorer]
-    raw: Mapping[str, Scores]  # on validation; empty without it
+class Trained(NamedTuple):
+    """The stage that holds a fine-tuned network, and how its output is decoded."""
+
+    stage: Stage
+    decode: DecodeSettings
+
+
+class _Candidate(NamedTuple):
+    detector: Detector
+    by_member: Sequence[Mapping[str, Scores]]  # raw, on validation; empty without it
 
 
 def score_split(run: RunContext, detector: Detector, split: str) -> dict[str, Scores]:
     """Raw scores for a whole split, by clip. The processes share the work, and each gets all of the result."""
-    by_member = [_score_share(run.suited_to(member.model.trunk), member, split) for member in detector.members]
-    scores = run.cluster.in_order([average(members) for members in zip(*by_member, strict=True)])
-    clips = (recording.id for recording in run.corpus.splits[split].recordings)
-    return dict(sorted(zip(clips, scores, strict=True)))
+    return _combined(_scores_by_member(run, detector, split), detector.weights)
+
+
+def _scores_by_member(run: RunContext, detector: Detector, split: str) -> list[dict[str, Scores]]:
+    whole = run.corpus.splits[split]
+    run = replace(run, corpus=replace(run.corpus, splits={split: whole}))  # another sample rate converts no more
+    by_member = []
+    for member in detector.members:
+        scores = run.cluster.in_order(_score_share(run.suited_to(member.model.trunk), member, split))
+        by_member.append(dict(zip((recording.id for recording in whole.recordings), scores, strict=True)))
+    return by_member
+
+
+def _combined(by_member: Sequence[Mapping[str, Scores]], weights: Sequence[float] | None) -> dict[str, Scores]:
+    return {clip: average([scores[clip] for scores in by_member], weights) for clip in sorted(by_member[0])}
 
 
 def _score_share(run: RunContext, scorer: Scorer, split: str) -> list[Scores]:
@@ -113,16 +143,17 @@ def _validation_filters(run: RunContext) -> dict[str, Filter]:
     return untuned_filters(method, settings, run.corpus.classes, run.corpus.maestro_only)
 
 
-def score_model(run: RunContext, model: Stage) -> Outcome:
-    """Tune the post-processing of the network that fine-tuning selected, and test it."""
+def score_models(run: RunContext, models: Sequence[Trained]) -> Outcome:
+    """Tune the post-processing of the networks that fine-tuning selected, and test them as one detector."""
 
     def load() -> Detector:
-        return Detector([Scorer(load_model(model.folder / MODEL), run.config.decode)])
+        return Detector([Scorer(load_model(stage.folder / MODEL), decode) for stage, decode in models])
 
-    # Fine-tuning has the rest of the decoding in its own fingerprint.
-    overlap = run.settings["decode"].get("overlap")
-    source = model.id if overlap is None else [model.id, overlap]
-    return tune_and_test(run, source, load, model.facts["model"]) | Outcome(results={"selected": model.facts})
+    if len(models) > 1:  # what was embedded came from the first one's backbone
+        run = replace(run, embedded={})
+    source = [(stage.id, decode.model_dump()) for stage, decode in models]
+    selected = models[0].stage.facts
+    return tune_and_test(run, source, load, selected["model"]) | Outcome(results={"selected": selected})
 
 
 def tune_and_test(run: RunContext, source: object, load: Callable[[], Detector], role: str = "teacher") -> Outcome:
@@ -163,19 +194,42 @@ def _tuning_settings(config: Config) -> Facts:
 
 
 def _tune_detector(run: RunContext, load: Callable[[], Detector], tested: bool, folder: Path) -> Facts:
-    detector = load()
-    decodings = [_Decoding(detector.members, {})]
+    detector = replace(load(), channel=run.corpus.channel)
+    candidates = [_Candidate(detector, [])]
     if TUNING_SPLIT in run.corpus.validation_splits:
         detectors = [detector]
         if run.config.selection.try_without_clip_score:
             detectors.insert(0, _without_clip_score(detector))
-        decodings = [_Decoding(one.members, score_split(run, one, TUNING_SPLIT)) for one in detectors]
-    return run.cluster.on_main(partial(_tune_and_save, run, decodings, tested, folder))
+        candidates = [_Candidate(one, _scores_by_member(run, one, TUNING_SPLIT)) for one in detectors]
+    return run.cluster.on_main(partial(_tune_and_save, run, candidates, tested, folder))
 
 
 def _without_clip_score(detector: Detector) -> Detector:
     ignoring = {"clip_score": "ignore"}
-    return Detector([replace(member, decode=member.decode.model_copy(update=ignoring)) for member in detector.members])
+    members = [replace(member, decode=member.decode.model_copy(update=ignoring)) for member in detector.members]
+    return replace(detector, members=members)
+
+
+def _weighed(run: RunContext, candidate: _Candidate) -> tuple[Detector, dict[str, Scores]]:
+    """The detector with its members' weights and without those that get none, and its raw validation scores."""
+    detector, by_member = candidate
+    kind = run.config.selection.ensemble
+    if len(detector.members) == 1 or kind == "mean" or (kind == "auto" and _criterion(run).psds1_alone):
+        return detector, _combined(by_member, None) if by_member else {}
+    if not by_member:
+        return replace(detector, weights=[1 / len(detector.members)] * len(detector.members)), {}
+
+    def judge(weights: Sequence[float]) -> float:
+        return _validation_metric(run, {TUNING_SPLIT: _combined(*_with_weight(by_member, weights))})
+
+    weights = choose_weights(len(by_member), judge)
+    log.info("  The networks' scores are multiplied with the powers %s.", ", ".join(f"{one:.2f}" for one in weights))
+    members, kept = _with_weight(detector.members, weights)
+    return replace(detector, members=members, weights=kept), _combined(*_with_weight(by_member, weights))
+
+
+def _with_weight(items: Sequence[Item], weights: Sequence[float]) -> tuple[list[Item], list[float]]:
+    return list(itertools.compress(items, weights)), list(filter(None, weights))
 
 
 def _tune_methods(run: RunContext, raw: Mapping[str, Scores]) -> dict[str, _Tuned]:
@@ -186,16 +240,19 @@ def _tune_methods(run: RunContext, raw: Mapping[str, Scores]) -> dict[str, _Tune
     return {default: tuned[default]} | tuned
 
 
-def _tune_and_save(run: RunContext, decodings: Sequence[_Decoding], tested: bool, folder: Path) -> Facts:
-    by_decoding = [_tune_methods(run, decoding.raw) for decoding in decodings]
-    chosen = _criterion(run).choose([next(iter(tuned.values())).score for tuned in by_decoding])
-    members, raw = decodings[chosen]
-    tuned = by_decoding[chosen]
-    detector = Detector(members, {method: one.postprocessing for method, one in tuned.items()})
+def _tune_and_save(run: RunContext, candidates: Sequence[_Candidate], tested: bool, folder: Path) -> Facts:
+    weighed = [_weighed(run, candidate) for candidate in candidates]
+    by_candidate = [_tune_methods(run, raw) for _, raw in weighed]
+    chosen = _criterion(run).choose([next(iter(tuned.values())).score for tuned in by_candidate])
+    detector, raw = weighed[chosen]
+    tuned = by_candidate[chosen]
+    detector = replace(detector, postprocessing={method: one.postprocessing for method, one in tuned.items()})
+    members = detector.members
     detector.save(folder / MODEL)
     facts = {
         "default_method": next(iter(tuned)),
         "clip_score": members[0].decode.clip_score,
+        "weights": detector.weights,
         "selection": _criterion(run).name,
         "validation": {method: one.figures for method, one in tuned.items() if one.figures},
         "parameters": sum(parameter.numel() for member in members for parameter in member.model.parameters()),

@@ -1,5 +1,6 @@
 """Stages: inputs and settings in, a folder out, published by rename under a fingerprint of both."""
 
+import copy
 import json
 import logging
 import time
@@ -67,6 +68,13 @@ class RunFolder:
         self.cluster = cluster
         self.seed = seed
         self.finished: list[Stage] = []
+        self.prefix = ""  # of its stages' names
+
+    def for_partner(self) -> "RunFolder":
+        """The same folder and list of stages, for the second system of an ensemble."""
+        shared = copy.copy(self)
+        shared.prefix = "partner-"
+        return shared
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -89,6 +97,7 @@ class RunFolder:
             revision: Raised by a release that computes something else from the same inputs.
             earlier: The inputs as release 0.2.0 listed them, if that differs. A stage that it left is taken up.
         """
+        name = self.prefix + name
         inputs = _revised(inputs, revision)
         if earlier and self.cluster.on_main(partial(_was_begun, self._folder(name, _revised(earlier, revision)))):
             inputs = _revised(earlier, revision)
