@@ -1,4 +1,4 @@
-"""PSDS1 and event mAP on resampled clips. Systems that share the resamples can be compared pair by pair."""
+"""Metrics on resampled test sets. Systems that share the resamples can be compared pair by pair."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -8,10 +8,13 @@ from scipy.sparse import csr_array
 
 from pmam_plugin.evaluation.metrics.counting.curves import Counts, Steps
 from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
+from pmam_plugin.evaluation.metrics.maestro import recordings_of
 from pmam_plugin.evaluation.metrics.precision_recall import HALF_OVERLAP, precision_area
 from pmam_plugin.evaluation.metrics.psds import MAX_FALSE_POSITIVES_AN_HOUR, PSDS1
+from pmam_plugin.evaluation.metrics.segments import MAX_FALSE_POSITIVE_RATE, Segments
 from pmam_plugin.evaluation.reference import Reference
-from pmam_plugin.evaluation.scores import Scores
+from pmam_plugin.evaluation.scores import Scores, Track
+from pmam_plugin.evaluation.validation import respelled
 
 RESAMPLES = 1000
 COUNTS_AT_A_TIME = 1 << 20  # levels times resamples, which bounds the temporaries
@@ -53,9 +56,9 @@ class _RunningMoments:
         return np.sqrt(self._squares.clip(0) / self.classes.clip(1))
 
 
-def draw_resamples(clips: int, count: int = RESAMPLES) -> np.ndarray:
+def draw_resamples(clips: int, count: int = RESAMPLES, seed: int = 0) -> np.ndarray:
     """How often each clip is drawn, `[count,clips]`."""
-    return np.random.default_rng(0).multinomial(clips, np.full(clips, 1 / clips), count)
+    return np.random.default_rng(seed).multinomial(clips, np.full(clips, 1 / clips), count)
 
 
 def resampled_metrics(scores: Mapping[str, Scores], reference: Reference, draws: np.ndarray) -> Resampled:
@@ -69,7 +72,10 @@ def resampled_metrics(scores: Mapping[str, Scores], reference: Reference, draws:
     for name, truth in timeline.truth.items():
         found = timeline.detections(name, timeline.tracks(name, scores))
         events = draws @ np.bincount(timeline.clip_at(truth.onsets), minlength=len(timeline.clips))
-        recalls.add(_best_hits(timeline, timeline.count(name, found, PSDS1.tolerance), draws, most), events)
+        hits = _best_hits(timeline, timeline.count(name, found, PSDS1.tolerance), draws, most)
+        # A class that was looked for in less audio is allowed fewer false alarms at the same rate.
+        allowances = np.arange(most + 1) * (timeline.seconds_for(name) / timeline.seconds)
+        recalls.add(hits[:, allowances.astype(int)], events)
         precisions.add(_precision_areas(timeline, timeline.count(name, found, HALF_OVERLAP), draws)[:, None], events)
     effective = (recalls.mean - PSDS1.alpha_st * recalls.standard_deviation()).clip(0)
     widths = (allowed[:, None] - np.arange(most + 1)).clip(0, 1)
@@ -120,3 +126,43 @@ def _changes_by_clip(timeline: Timeline, steps: Steps, levels: np.ndarray) -> cs
     """`[levels,clips]`: how the count changes from each of the falling levels' predecessor to it."""
     places = (np.searchsorted(-levels, -steps.levels), timeline.clip_at(steps.times))
     return csr_array((steps.changes, places), (len(levels) + 1, len(timeline.clips)))[:-1]
+
+
+def resampled_mpauc(scores: Mapping[str, Scores], chunks: Reference, draws: np.ndarray | None = None) -> np.ndarray:
+    """MAESTRO's mpAUC on resamples of its whole recordings, as the chunks of one overlap and sound alike.
+
+    Args:
+        scores: By recording.
+        chunks: The labels, by chunk.
+        draws: `[resamples,recordings]`, in the order of the recordings' names. By default they are independent of
+            `draw_resamples`' own, so that the results can be added to those of another test set.
+
+    Returns:
+        A value for each resample. It is NaN if no class is both present and absent there.
+    """
+    events = dict(sorted(recordings_of(chunks).items()))
+    draws = draw_resamples(len(events), seed=1) if draws is None else draws
+    reference = Reference(events, {recording: scores[recording].end for recording in events}, len(events))
+    scores = respelled(scores, reference.classes, "The system")
+    timeline = Timeline.of(reference, scores)
+    recording_numbers = Track(np.append(timeline.starts, timeline.length), np.arange(len(events), dtype=float))
+    areas = []
+    for name in timeline.truth:
+        peaks = Segments.of(timeline, name, timeline.joined(name, timeline.tracks(name, scores)))
+        areas.append(_partial_areas(peaks, Segments.of(timeline, name, recording_numbers), draws))
+    return np.ma.masked_invalid(areas).mean(0).filled(np.nan)
+
+
+def _partial_areas(peaks: Segments, recordings: Segments, draws: np.ndarray) -> np.ndarray:
+    """One class's partial AUC in each resample, or NaN. `recordings` says where each of the segments is from."""
+    levels = np.append(np.unique(peaks.positives)[::-1], -np.inf)  # the last one detects everything
+    rates = []
+    for values, origins in zip(peaks, recordings, strict=True):
+        detected = np.zeros((draws.shape[1], len(levels)))
+        np.add.at(detected, (origins.astype(int), np.searchsorted(-levels, -values)), 1)
+        totals = draws @ detected.cumsum(1)
+        with np.errstate(invalid="ignore"):
+            rates.append(totals / totals[:, -1:])
+    recalls, false_positive_rates = rates
+    widths = np.diff(false_positive_rates.clip(max=MAX_FALSE_POSITIVE_RATE))
+    return (widths * recalls[:, :-1]).sum(1) / MAX_FALSE_POSITIVE_RATE
