@@ -14,25 +14,21 @@ import soundfile
 import torch
 import torchaudio
 
-from pmam_plugin.models.convert.checkpoints import NUMPY_NUMBERS, read_checkpoint
+from pmam_plugin.files import replacing
+from pmam_plugin.models.convert.checkpoints import NUMPY_NUMBERS
+
+BASELINE_EXTRA = ("codecarbon", "psds_eval", "sed_eval", "sed_scores_eval", "thop")  # what the recipe imports of it
 
 
 def adapt_libraries() -> None:
     """Call it before the recipe imports anything."""
+    if missing := [name for name in BASELINE_EXTRA if not importlib.util.find_spec(name)]:
+        sys.exit(f"Error: The baseline needs {', '.join(missing)}. Install pmam_plugin with its [baseline] extra.")
     if not importlib.util.find_spec("desed"):  # the recipe uses it only to download PANNs
         sys.modules["desed"] = types.ModuleType("desed")
     torchaudio.load, torchaudio.save = _load_audio, _save_audio  # torchaudio's own need torchcodec and FFmpeg
     torch.serialization.add_safe_globals(NUMPY_NUMBERS)
     _adapt_psds_eval()
-
-
-def checkpoint_settings(path: str | Path) -> dict[str, Any]:
-    """The config that a checkpoint of the recipe was trained with."""
-    allowed = torch.serialization.get_safe_globals()
-    try:
-        return read_checkpoint(path).get("hyper_parameters", {})
-    finally:  # reading withdraws the types that it allowed, and the recipe is about to load the same file
-        torch.serialization.add_safe_globals(allowed)
 
 
 def _load_audio(path: str) -> tuple[torch.Tensor, int]:
@@ -89,14 +85,15 @@ def _keep_raw_scores(task: Any) -> None:
     import pandas as pd
     import sed_scores_eval
 
-    from pmam_plugin.report.stock_runs import RAW_SCORES
+    from pmam_plugin.report.scored_folders import RAW_SCORES
 
     if not task.evaluation:
         names = pd.read_csv(task.hparams["data"]["test_tsv"], sep="\t")["filename"]
         clips = {Path(name).stem for name in names}
         raw = task.test_buffer_sed_scores_eval_unprocessed_teacher
         scores = {clip: table for clip, table in raw.items() if clip in clips}
-        sed_scores_eval.io.write_sed_scores(scores, str(Path(task.exp_dir, RAW_SCORES)))
+        with replacing(Path(task.exp_dir, RAW_SCORES)) as draft:
+            sed_scores_eval.io.write_sed_scores(scores, str(draft))
 
 
 def _needing_no_gpu(hook: Callable[[Any], None]) -> Callable[[Any], None]:

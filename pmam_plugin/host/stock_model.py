@@ -46,7 +46,7 @@ class StockModel(nn.Module):
         with autocast("fp32" if precision == "fp16" else precision, mel.device):  # the recipe scales no gradients
             if embeddings is not None:
                 embeddings = trunk.align(embeddings.mT)
-            elif trunk.embedding_source:  # the recipe hands over only the mel, so the frozen backbone hears its mixup
+            elif trunk.embedding_source:  # the recipe hands over only the mel, so the frozen backbone gets its mixup
                 with torch.no_grad():
                     embeddings = trunk.align(trunk.backbone.embed_mel(mel.mT).float())
             logits = self.model.frame_logits(mel.mT, valid, embeddings, local_windows=not self.training)

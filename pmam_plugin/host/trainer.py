@@ -1,6 +1,5 @@
 """What the stock mean teacher needs in order to train PMAM. Its losses, EMA and scoring stay its own."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +8,50 @@ import yaml
 from torch import Tensor
 
 from pmam_plugin.config import Config
+from pmam_plugin.config.common import Tree
 from pmam_plugin.files import CONFIG, replacing, write_json, write_text
-from pmam_plugin.host.stock_model import StockMel, stock_detector
-from pmam_plugin.pipeline.store.leakage import DATA_USE, DataUse, data_use_record
+from pmam_plugin.host.stock_model import StockMel, StockModel, stock_detector
+from pmam_plugin.kernels.switch import speedups
+from pmam_plugin.models.macs import count_macs
+from pmam_plugin.models.network import Trunk
+from pmam_plugin.models.pmam import Pmam
+from pmam_plugin.pipeline.store.leakage import DATA_USE
 from pmam_plugin.prediction import Scorer
+from pmam_plugin.report.scored_folders import PMAM_MODEL
 from pmam_plugin.training.mean_teacher import choose_trainable
 from pmam_plugin.training.optimiser import adamw
 from pmam_plugin.training.schedules import consistency_weight, learning_rate_factor
 
-EXPORT_FOLDER = "pmam_model"
+
+def adopt_frame_rate(stock: Tree, trunk: Trunk) -> None:
+    """The recipe encodes labels on its own frame grid, and gives median lengths in frames."""
+    grid = trunk.grid
+    stock_frame = stock["feats"]["hop_length"] * stock["data"]["net_subsample"] / stock["data"]["fs"]
+    lengths = (grid.frames_in(frames * stock_frame) for frames in stock["net"]["median_filter"])
+    stock["net"]["median_filter"] = [frames // 2 * 2 + 1 for frames in lengths]
+    stock["data"] |= {"fs": grid.sample_rate, "net_subsample": 1}
+    stock["feats"]["hop_length"] = grid.hop
+    stock["scaler"]["statistic"] = "instance"  # PMAM has its own scaling, so a pass over the data would be wasted
 
 
-def pmam_trainer(stock_class: Any, config: Config, has_our_schedule: bool, uses: Sequence[DataUse] = ()) -> Any:
+def swap_in_pmam(recipe: Tree, model: Pmam, config: Config, has_our_schedule: bool, data_use: Tree | None) -> None:
+    """Make the recipe train `model` in place of its CRNN. The last three arguments are `pmam_trainer`'s."""
+    if model.trunk.embedding_source != "files":
+        recipe["get_embeddings_name"] = lambda *_: None
+    macs = f"{count_macs(model) / 1e9:.3f}G"
+    recipe["calculate_macs"] = lambda *_: (macs, None)
+    recipe["CRNN"] = lambda **_: StockModel(model.train(), config.decode, config.runtime.precision)
+    recipe["SEDTask4"] = pmam_trainer(recipe["SEDTask4"], config, has_our_schedule, data_use)
+
+
+def pmam_trainer(stock_class: Any, config: Config, has_our_schedule: bool, data_use: Tree | None = None) -> Any:
     """A subclass of the recipe's `SEDTask4`.
 
     Args:
         stock_class: That class.
         config: Gives the learning rates.
         has_our_schedule: Whether they and the consistency weight follow `config`'s phases, or else the recipe's ramp.
-        uses: What the trained model will have heard, if that is known.
+        data_use: The record of the audio that the model is trained on, if that is known.
     """
     settings = config.finetune
 
@@ -62,7 +86,8 @@ def pmam_trainer(stock_class: Any, config: Config, has_our_schedule: bool, uses:
                 group["lr"] = (settings.head.rate if head_only else group["peak_lr"]) * factor
 
         def detect(self, mel: Tensor, model: Any, embeddings: Tensor | None = None, **masks: Tensor) -> Any:
-            return model(mel, embeddings, **masks)
+            with speedups(config.runtime.speedups):
+                return model(mel, embeddings, **masks)
 
         def _unpack_batch(self, batch: list[Any]) -> list[Any]:
             return batch if self.sed_student.model.trunk.embedding_source == "files" else [*batch[:-1], None, batch[-1]]
@@ -79,13 +104,13 @@ def pmam_trainer(stock_class: Any, config: Config, has_our_schedule: bool, uses:
 
         def on_test_start(self) -> None:
             super().on_test_start()
-            folder = Path(self.exp_dir) / EXPORT_FOLDER
+            folder = Path(self.exp_dir) / PMAM_MODEL
             with replacing(folder) as draft:
                 scorer = Scorer(self.sed_teacher.model, self.sed_teacher.decoding)
                 stock_detector(scorer, self.hparams["net"]["median_filter"]).save(draft)
                 write_text(draft / CONFIG, yaml.safe_dump(config.model_dump(mode="json")))
-                if uses:
-                    write_json(draft / DATA_USE, data_use_record(uses))
+                if data_use:
+                    write_json(draft / DATA_USE, data_use)
             print(f"The teacher is saved as a pmam_plugin model in {folder}")
 
     return PmamTask

@@ -18,7 +18,13 @@ from pmam_plugin.report.pages import embedded, write_page
 from pmam_plugin.report.result_rows import TextRows, number
 from pmam_plugin.report.systems import RATES, System, load_systems
 
-METRIC_NAMES = {"event_map": "Event mAP", "psds1": "PSDS1", "psds2": "PSDS2", "mpauc": "mpAUC"}
+METRIC_NAMES = {
+    "event_map": "Event mAP",
+    "psds1": "PSDS1",
+    "psds2": "PSDS2",
+    "mpauc": "mpAUC",
+    "ranking": "PSDS1 + mpAUC",
+}
 METHOD_NAMES = {"median": "median", "sebb": "cSEBB"}
 SIGNATURE = b'content="pmam compare"'
 LATEX = {
@@ -37,7 +43,7 @@ class Compared(NamedTuple):
     """What `compare` has for the terminal."""
 
     summary: TextRows
-    differences: list[TextRows]  # for event mAP and for PSDS1
+    differences: list[TextRows]  # one for each metric that has intervals
     notes: list[str]
 
 
@@ -66,11 +72,17 @@ def compare(
     systems, truth, notes = load_systems(list(map(Path, paths)), labels, seconds, dcase=dcase, split=split)
     found = {method for system in systems for run in system.runs for method in run.methods}
     methods = {method: METHOD_NAMES.get(method, method) for method in sorted(found)}
-    summary = _summary(systems, methods)
-    differences = [_differences(systems, methods, metric) for metric in ("event_map", "psds1") if len(systems) > 1]
+    scores = {
+        f"{name} {title}": _scores(systems, method, metric)
+        for metric, name in METRIC_NAMES.items()
+        for method, title in methods.items()
+    }
+    summary = _table(systems, scores | _costs(systems))
+    differences = {name: _differences(systems, methods, metric) for metric, name in METRIC_NAMES.items()}
+    differences = {name: rows for name, rows in differences.items() if len(rows) > 1}
     by_class = {
-        f"{name} by class, {title}": _by_class(systems, method, field, truth.classes)
-        for field, name in (("ap_by_class", "AP"), ("psds1_by_class", "PSDS1"))
+        f"{name}, {title}": _by_class(systems, method, metric, truth.classes)
+        for metric, name in (("ap", "AP"), ("psds1", "PSDS1"))
         for method, title in methods.items()
     }
     write_page(
@@ -79,16 +91,21 @@ def compare(
         clips=len(truth.events),
         resamples=RESAMPLES,
         notes=notes,
-        summary=summary,
+        scores={
+            title: _table(systems, {name: scores[f"{name} {title}"] for name in METRIC_NAMES.values()})
+            for title in methods.values()
+        },
+        has_maestro=any(system.estimates(method, "mpauc") for system in systems for method in methods),
+        costs=_table(systems, _costs(systems)),
         differences=differences,
         curves=embedded(figures.psd_roc(RATES, {title: _curves(systems, method) for method, title in methods.items()})),
         by_class=by_class,
         settings=_settings(systems),
-        runs=[["Run", "System"], *([str(run.path), system.name] for system in systems for run in system.runs)],
+        runs=[["Run", "System"], *([str(run.folder.path), system.name] for system in systems for run in system.runs)],
     )
     _write_csv(out.with_suffix(".csv"), systems, list(methods))
     write_text(out.with_suffix(".tex"), _latex(summary))
-    return Compared(summary, differences, notes)
+    return Compared(summary, list(differences.values()), notes)
 
 
 def _check_free(out: Path) -> None:
@@ -116,24 +133,28 @@ class _Spread(NamedTuple):
 
 
 def _score(system: System, method: str, metric: str) -> _Spread:
-    return _Spread.of(getattr(measured, metric) for measured in system.measured(method))
+    return _Spread.of(estimate.value for estimate in system.estimates(method, metric))
 
 
 def _minutes(system: System) -> _Spread:
     return _Spread.of(run.training_minutes for run in system.runs)
 
 
-def _summary(systems: Sequence[System], methods: dict[str, str]) -> TextRows:
-    columns = {
-        f"{name} {title}": [_score(system, method, metric).text(3) for system in systems]
-        for metric, name in METRIC_NAMES.items()
-        for method, title in methods.items()
-    }
-    columns = {title: cells for title, cells in columns.items() if set(cells) != {"-"}}
+def _scores(systems: Sequence[System], method: str, metric: str) -> list[str]:
+    return [_score(system, method, metric).text(3) for system in systems]
+
+
+def _costs(systems: Sequence[System]) -> dict[str, list[str]]:
+    columns = {}
     for title, key, unit in (("Parameters (M)", "parameters", 1e6), ("MACs (G)", "macs", 1e9)):
-        sizes = (system.runs[0].results.get(key) for system in systems)
+        sizes = (system.runs[0].folder.results.get(key) for system in systems)
         columns[title] = [number(size and size / unit, 2) for size in sizes]
-    columns["Training (min)"] = [_minutes(system).text(1) for system in systems]
+    return columns | {"Training (min)": [_minutes(system).text(1) for system in systems]}
+
+
+def _table(systems: Sequence[System], columns: dict[str, list[str]]) -> TextRows:
+    """A row for each system. A column with no figure in it is left out."""
+    columns = {title: cells for title, cells in columns.items() if set(cells) != {"-"}}
     return [["System", "Runs", *columns]] + [
         [system.name, str(len(system.runs)), *(cells[row] for cells in columns.values())]
         for row, system in enumerate(systems)
@@ -141,22 +162,21 @@ def _summary(systems: Sequence[System], methods: dict[str, str]) -> TextRows:
 
 
 def _differences(systems: Sequence[System], methods: dict[str, str], metric: str) -> TextRows:
-    return [[f"{METRIC_NAMES[metric]} (95 % interval)", *methods.values()]] + [
+    """A row for each pair of systems that has an interval."""
+    rows = [
         [f"{first.name} minus {second.name}", *(_interval(first, second, method, metric) for method in methods)]
         for first, second in itertools.combinations(systems, 2)
     ]
+    header = [f"{METRIC_NAMES[metric]} (95 % interval)", *methods.values()]
+    return [header, *(row for row in rows if set(row[1:]) != {"-"})]
 
 
 def _interval(first: System, second: System, method: str, metric: str) -> str:
-    ours, theirs = _score(first, method, metric).mean, _score(second, method, metric).mean
-    if ours is None or theirs is None:
+    ours, theirs = first.mean(method, metric), second.mean(method, metric)
+    if not (ours and theirs) or ours.resampled is None or theirs.resampled is None:
         return "-"
-    low, high = np.percentile(_resampled(first, method, metric) - _resampled(second, method, metric), [2.5, 97.5])
-    return f"{ours - theirs:+.3f} ({low:+.3f} to {high:+.3f})"
-
-
-def _resampled(system: System, method: str, metric: str) -> np.ndarray:
-    return np.mean([getattr(measured.resampled, metric) for measured in system.measured(method)], 0)
+    low, high = np.nanpercentile(ours.resampled - theirs.resampled, [2.5, 97.5])
+    return f"{ours.value - theirs.value:+.3f} ({low:+.3f} to {high:+.3f})"
 
 
 def _curves(systems: Sequence[System], method: str) -> dict[str, np.ndarray]:
@@ -167,15 +187,15 @@ def _curves(systems: Sequence[System], method: str) -> dict[str, np.ndarray]:
     }
 
 
-def _by_class(systems: Sequence[System], method: str, field: str, classes: Sequence[str]) -> TextRows:
-    by_system = [[getattr(measured, field) for measured in system.measured(method)] for system in systems]
+def _by_class(systems: Sequence[System], method: str, metric: str, classes: Sequence[str]) -> TextRows:
+    by_system = [[measured.by_class[metric] for measured in system.measured(method)] for system in systems]
     return [["Class", *(system.name for system in systems)]] + [
         [name, *(_Spread.of(by_class[name] for by_class in runs).text(2) for runs in by_system)] for name in classes
     ]
 
 
 def _settings(systems: Sequence[System]) -> TextRows:
-    known = {system.name: system.runs[0].settings for system in systems if system.runs[0].settings}
+    known = {system.name: settings for system in systems if (settings := system.runs[0].folder.settings())}
     keys = dict.fromkeys(key for settings in known.values() for key in settings)
     rows = ([key, *(_shown(settings[key]) if key in settings else "-" for settings in known.values())] for key in keys)
     return [["Setting", *known], *(row for row in rows if len(set(row[1:])) > 1)]
@@ -196,7 +216,7 @@ def _write_csv(path: Path, systems: Sequence[System], methods: Sequence[str]) ->
             row["runs"] = len(system.measured(method))
             for metric in METRIC_NAMES:
                 row[metric], row[f"{metric}_std"] = _score(system, method, metric)
-            row |= {key: system.runs[0].results.get(key) for key in ("parameters", "macs")}
+            row |= {key: system.runs[0].folder.results.get(key) for key in ("parameters", "macs")}
             row["training_minutes"] = _minutes(system).mean
             rows.append(row)
     write_table(path, list(rows[0]), [list(row.values()) for row in rows], ",")

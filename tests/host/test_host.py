@@ -4,6 +4,7 @@ import copy
 import hashlib
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,16 +13,13 @@ import pytest
 import torch
 from conftest import quick_config, tiny_model
 
-from pmam_plugin.config import load_config
 from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.errors import InputError
-from pmam_plugin.host import patching
-from pmam_plugin.host.cleaning import use_cleaned_lists, without_copies
+from pmam_plugin.host import compat, patching
+from pmam_plugin.host.datasets import use_cleaned_lists, without_copies
 from pmam_plugin.host.flag import with_pmam_flag
-from pmam_plugin.host.schedule import STOCK_DEFAULTS, adapted_training, refuse_what_would_be_ignored
 from pmam_plugin.host.stock_model import StockMel, StockModel, stock_detector
-from pmam_plugin.host.takeover import adopt_frame_rate
-from pmam_plugin.host.trainer import pmam_trainer
+from pmam_plugin.host.trainer import adopt_frame_rate, pmam_trainer
 from pmam_plugin.prediction import Scorer
 
 SCRIPT, TRAINER = patching.STOCK_DIGESTS
@@ -80,6 +78,12 @@ def test_an_unknown_version_is_refused_before_anything_is_written(checkout):
 
 def test_without_the_flag_the_recipe_gets_its_own_arguments():
     assert with_pmam_flag(lambda argv: argv)(["--gpus", "0", "--fast_dev_run"]) == ["--gpus", "0", "--fast_dev_run"]
+
+
+def test_without_the_baseline_extra_there_is_one_message(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sed_scores_eval", None)
+    with pytest.raises(SystemExit, match=r"needs sed_scores_eval\. Install pmam_plugin with its \[baseline\] extra"):
+        compat.adapt_libraries()
 
 
 def test_the_model_is_copyable_and_gives_masked_probabilities_with_time_last():
@@ -147,42 +151,6 @@ def test_with_our_schedule_the_learning_rates_and_consistency_weight_follow_the_
     task = pmam_trainer(Stock, config, True)(StockModel(tiny_model(), config.decode))
     task.on_train_batch_start(None, 1)  # half an epoch into the second phase
     assert (task.opt.param_groups[-1]["lr"], task.hparams["training"]["const_max"]) == (2, 2)
-
-
-@pytest.mark.parametrize(
-    ("theirs", "ours", "expected"),
-    [
-        ({}, [], {"batch_size": [4, 2, 4, 6, 6], "n_epochs": 45, "accumulate_batches": 1, "validation_interval": 1}),
-        ({"n_epochs": 80, "batch_size": [2] * 5}, [], {"batch_size": [2] * 5, "n_epochs": 80, "epoch_decay": 100}),
-        (
-            {"n_epochs": 80},
-            ["finetune.full.epochs=7", "runtime.accumulate=2"],
-            {"batch_size": [2, 1, 2, 3, 3], "n_epochs": 22, "accumulate_batches": 2},
-        ),
-    ],
-)
-def test_the_presets_batch_and_schedule_hold_unless_the_user_sets_theirs(theirs, ours, expected):
-    config = load_config("pmam", ours)
-    refuse_what_would_be_ignored(config)
-    assert adapted_training(STOCK_DEFAULTS | {"accumulate_batches": 1} | theirs, config).items() >= expected.items()
-
-
-@pytest.mark.parametrize(
-    ("setting", "message"),
-    [
-        ("finetune.self_training=true", "cannot honour finetune.self_training"),
-        ("finetune.augment.mixup=0", "cannot honour finetune.augment.mixup"),
-        ("postprocess.median.fixed={}", "cannot honour postprocess.median.fixed"),
-        ("runtime.gpus=2", "one GPU at most"),
-        ("runtime.accumulate=3", "Change finetune.batch or runtime.accumulate"),
-        ("finetune.full.steps_per_epoch=9", "the same steps_per_epoch"),
-    ],
-)
-def test_a_setting_that_the_stock_trainer_would_ignore_is_refused(setting, message):
-    config = load_config("pmam", [setting])
-    with pytest.raises(InputError, match=message):
-        refuse_what_would_be_ignored(config)
-        adapted_training(STOCK_DEFAULTS | {"accumulate_batches": 1}, config)
 
 
 def test_the_stock_trainers_lists_lose_copies_of_test_clips_and_rows_with_no_audio(data_file, tmp_path):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import yaml
@@ -27,9 +28,11 @@ from pmam_plugin.host.patching import PATCHES, RECIPE, patch_checkout
 from pmam_plugin.models.backbones.beats import Beats
 from pmam_plugin.pipeline.store.leakage import read_data_use
 from pmam_plugin.prediction import Detector
+from pmam_plugin.report.scored_folders import StockRun
 from pmam_plugin.report.systems import load_systems
 
 pytestmark = pytest.mark.skipif("DESED_TASK_DIR" not in os.environ, reason="DESED_TASK_DIR names no checkout")
+SMALL_PMAM = [*QUICK, "pretrain.iterations=1", "model.frame_length=0.08", "finetune.batch.synth=2"]
 
 
 def copy_of_checkout(folder):
@@ -62,6 +65,7 @@ def conf(checkout):
         "n_epochs": 2,
         "validation_interval": 2,
         "n_epochs_warmup": 1,
+        "n_test_thresholds": 2,
     }
     config["pretrained"]["extracted_embeddings_dir"] = str(corpus)
     (corpus / "beats").mkdir()
@@ -82,11 +86,18 @@ def conf(checkout):
     return corpus / "conf.yaml"
 
 
-def run_python(checkout, *arguments):
+def run_python(checkout, *arguments, **variables):
     path = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
-    subprocess.run(
-        [sys.executable, *arguments], cwd=checkout / RECIPE, env=os.environ | {"PYTHONPATH": path}, check=True
-    )
+    variables = os.environ | {"PYTHONPATH": path} | variables
+    subprocess.run([sys.executable, *arguments], cwd=checkout / RECIPE, env=variables, check=True)
+
+
+def edited_conf(conf, path, data=None, **training):
+    config = yaml.safe_load(conf.read_text())
+    config["data"] |= data or {}
+    config["training"] |= training
+    path.write_text(yaml.safe_dump(config))
+    return path
 
 
 def run_recipe(checkout, conf, log_dir, *arguments):
@@ -106,8 +117,7 @@ def stock_run(checkout, conf):
 
 @pytest.fixture(scope="module")
 def pmam_run(checkout, conf):
-    settings = [*QUICK, "pretrain.iterations=1", "model.frame_length=0.08", "finetune.full={rate: 4e-3, epochs: 1}"]
-    settings += ["finetune={batch: {synth: 2}, validate_every: 2}", "runtime.accumulate=2"]
+    settings = [*SMALL_PMAM, "finetune={full: {rate: 4e-3, epochs: 1}, validate_every: 2}", "runtime.accumulate=2"]
     return run_recipe(checkout, conf, checkout.parent / "pmam", "--pmam", "demo", "--pmam_set", *settings)
 
 
@@ -144,22 +154,108 @@ def test_the_export_gives_the_scores_that_the_recipe_tested(pmam_run, conf):
         np.testing.assert_allclose(scores[clip].table(theirs.classes), theirs.table(), atol=2e-3)
 
 
-def test_our_settings_reach_the_stock_trainer_and_its_model_knows_what_it_has_heard(pmam_run):
+def test_our_settings_reach_the_stock_trainer_and_its_model_knows_its_training_audio(pmam_run):
     assert torch.load(pmam_run / "last.ckpt", weights_only=False)["global_step"] == 4
     assert np.isfinite(logged(pmam_run)["val/obj_metric"])
-    assert {hearing.use for hearing in read_data_use(pmam_run / "pmam_model")} == {"trained", "validated", "unlabelled"}
+    assert {use.purpose for use in read_data_use(pmam_run / "pmam_model")} == {"trained", "validated", "unlabelled"}
     assert len(read_score_folder(pmam_run / "metrics_test/teacher/raw")) > 20
 
 
-def test_the_crnn_trains_on_the_cleaned_lists(checkout, conf, tmp_path):
-    config = yaml.safe_load(conf.read_text())
-    weak = Path(config["data"]["weak_tsv"]).read_text()
+# The recipe with a first epoch that validates best, and a test that notes its weights in place of scoring them. In the
+# epoch STOP_IN it gets SLURM's signal, and is then killed.
+SCRIPTED_RECIPE = """
+import os, signal, torch
+import train_pretrained as recipe
+config, arguments, state, evaluation = recipe.prepare_run()
+class Task(recipe.SEDTask4):
+    def validation_step(self, *_):
+        pass
+    def on_validation_epoch_end(self):
+        self.log("val/obj_metric", 1 / (1 + self.current_epoch))
+    def on_train_batch_end(self, *_):
+        if str(self.current_epoch) == os.environ.get("STOP_IN"):
+            signal.raise_signal(signal.SIGUSR1)
+            os._exit(0)
+    def test_dataloader(self):
+        return torch.utils.data.DataLoader(torch.utils.data.Subset(self.test_data, [0]))
+    def on_test_epoch_end(self):
+        torch.save(self.state_dict(), os.path.join(self.exp_dir, "tested.pt"))
+recipe.SEDTask4 = Task
+recipe.single_run(config, arguments.log_dir, "0", arguments.resume_from_checkpoint, state, arguments.fast_dev_run)
+"""
+
+
+@pytest.fixture
+def slurm_job(checkout, tmp_path):
+    """Runs that recipe with a job's variables, and with an `scontrol` that only notes its arguments."""
+    scontrol = tmp_path / "bin/scontrol"
+    scontrol.parent.mkdir()
+    scontrol.write_text(f'#!/bin/sh\necho "$@" >> {tmp_path / "scontrol.txt"}\n')
+    scontrol.chmod(0o755)
+    job = {"SLURM_JOB_ID": "17", "SLURM_JOB_NAME": "sed", "SLURM_NTASKS": "1", "SLURM_NNODES": "1"}
+    job |= dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"], "0")
+    job["PATH"] = os.pathsep.join([str(scontrol.parent), os.environ["PATH"]])
+    return lambda *arguments, **variables: run_python(
+        checkout, "-c", SCRIPTED_RECIPE, "--gpus", "0", *arguments, **job | variables
+    )
+
+
+def checkpoint_of(folder, pattern):
+    (path,) = folder.glob(pattern)
+    return torch.load(path, weights_only=False)
+
+
+def assert_first_epoch_was_tested(folder):
+    best = checkpoint_of(folder, "epoch=0-*.ckpt")["state_dict"]
+    torch.testing.assert_close(torch.load(folder / "tested.pt"), best, atol=0, rtol=0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="SLURM's signal")
+def test_a_requeued_job_continues_each_seed_in_its_own_folder(slurm_job, conf, tmp_path):
+    first, second = (tmp_path / f"exp/version_{number}" for number in (0, 1))
+    common = ["--conf_file", conf, "--log_dir", tmp_path / "exp", "--pmam", "demo", "--pmam_set", *SMALL_PMAM]
+    common.append("finetune.full.epochs=2")
+    slurm_job(*common, "seed=1", STOP_IN="1")
+    assert "requeue 17" in (tmp_path / "scontrol.txt").read_text()
+    slurm_job(*common, "seed=2")
+    slurm_job(*common, "seed=1", SLURM_RESTART_COUNT="1")
+    slurm_job(*common, "seed=2", SLURM_RESTART_COUNT="1")  # which has nothing left to do
+
+    assert sorted((tmp_path / "exp").glob("version_*")) == [first, second]
+    assert not list(tmp_path.rglob("hpc_ckpt*"))
+    for seed, (folder, attempts) in enumerate([(first, 2), (second, 1)], 1):
+        assert_first_epoch_was_tested(folder)
+        last = checkpoint_of(folder, "last*.ckpt")
+        assert (last["hyper_parameters"]["training"]["seed"], last["epoch"]) == (seed, 3)
+        energy = pd.read_csv(folder / "codecarbon/emissions_baseline_training.csv")
+        assert list(energy["project_name"])[-1 - attempts :] == [
+            "pretrain-1",
+            *["DCASE Task 4 SED TRAINING"] * attempts,
+        ]
+        assert logged(folder)["/train/tot_energy_kWh"] == pytest.approx(energy["energy_consumed"].sum())
+    assert (first / "tested.pt").read_bytes() != (second / "tested.pt").read_bytes()
+    assert StockRun(first, "test").settings() == StockRun(second, "test").settings() != {}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="SLURM's signal")
+def test_a_checkpoint_alone_resumes_the_crnn_on_its_cleaned_lists(slurm_job, conf, tmp_path, capfd):
+    weak = Path(yaml.safe_load(conf.read_text())["data"]["weak_tsv"]).read_text()
     (tmp_path / "weak.tsv").write_text(weak + "never_downloaded.wav\tDog\n")
-    config["data"]["weak_tsv"] = str(tmp_path / "weak.tsv")
-    config["training"] |= {"n_epochs": 1, "validation_interval": 1}
-    (tmp_path / "conf.yaml").write_text(yaml.safe_dump(config))
-    run = run_recipe(checkout, tmp_path / "conf.yaml", tmp_path / "crnn", "--clean_lists")
-    assert Path(yaml.safe_load((run / "hparams.yaml").read_text())["data"]["weak_tsv"]).read_text() == weak
+    data = {"weak_tsv": str(tmp_path / "weak.tsv")}
+    own = edited_conf(conf, tmp_path / "conf.yaml", data, seed=5, validation_interval=1, batch_size=[1, 1, 1, 4, 1])
+    slurm_job("--conf_file", own, "--log_dir", tmp_path / "exp", "--clean_lists", STOP_IN="1")
+    own.unlink()
+    folder = (tmp_path / "exp").rename(tmp_path / "moved") / "version_0"
+    resume = ["--resume_from_checkpoint", folder / "hpc_ckpt_1.ckpt"]
+    with pytest.raises(subprocess.CalledProcessError):
+        slurm_job(*resume, "--conf_file", conf)
+    assert "Leave --conf_file out" in capfd.readouterr().err
+    slurm_job(*resume)
+
+    assert_first_epoch_was_tested(folder)
+    trained = checkpoint_of(folder, "last*.ckpt")["hyper_parameters"]
+    assert (trained["training"]["seed"], Path(trained["data"]["weak_tsv"]).read_text()) == (5, weak)
+    assert len(pd.read_csv(folder / "codecarbon/emissions_baseline_training.csv")) == 2
 
 
 def test_the_recipe_writes_evaluation_scores_from_a_pmam_checkpoint(checkout, pmam_run, conf):
@@ -188,7 +284,8 @@ recipe.single_run(config, arguments.log_dir, "0", None, state)
 """
 
 
-def test_on_the_same_frame_scores_our_metrics_equal_the_stock_test_stages(checkout, stock_run, conf):
+def test_on_the_same_frame_scores_our_metrics_equal_the_stock_test_stages(checkout, stock_run, conf, tmp_path):
+    conf = edited_conf(conf, tmp_path / "conf.yaml", n_test_thresholds=50)
     arguments = ["--conf_file", conf, "--gpus", "0", "--test_from_checkpoint", stock_run / "last.ckpt"]
     run_python(checkout, "-c", STOCK_TEST_STAGE, *arguments)
     figures, splits = json.loads((checkout / RECIPE / "figures.json").read_text()), load_corpus(conf).splits

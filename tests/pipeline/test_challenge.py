@@ -14,6 +14,7 @@ from pmam_plugin.corpus import maestro
 from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.data.clips import Clips
 from pmam_plugin.prediction import Detector
+from pmam_plugin.report.systems import load_systems
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,10 @@ def test_a_run_on_both_datasets_gives_what_a_submission_needs(both_datasets, tmp
     assert stock["psds1/sed_scores_eval"] == results["test"]["sebb"]["psds1_dcase"]
     assert stock["segment_mpauc/sed_scores_eval"] == results["maestro_test"]["sebb"]["mpauc"]
     assert results["macs"] > 0
+    (system,) = load_systems([tmp_path], dcase=True).systems
+    ranking, mpauc = (system.mean("sebb", metric) for metric in ("ranking", "mpauc"))
+    assert ranking.value == pytest.approx(stock["psds1/sed_scores_eval"] + stock["segment_mpauc/sed_scores_eval"])
+    assert mpauc.resampled == pytest.approx(mpauc.value)  # there is one recording to draw
     assert len(list((tmp_path / "scores/maestro/raw").iterdir())) == 3
     filters = Detector.load(tmp_path).chosen("sebb").filters
     assert (filters["car"].method, filters["Speech"].method) == ("segments", "sebb")

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -132,6 +133,48 @@ def test_compare_groups_the_stock_trainers_seeds_and_finds_their_labels(tmp_path
     median, sebb, *_ = csv.DictReader(io.StringIO((tmp_path / "report.csv").read_text()))
     assert (median["system"], median["runs"], median["mpauc"]) == ("base", "2", "0.5")
     assert float(sebb["event_map"]) == pytest.approx(np.mean(maps[:2]))
+
+
+def stock_run(folder, reference, seed, noise, **config):
+    """As the stock trainer leaves it, with scores for eight of MAESTRO's recordings and cleaned lists."""
+    rng, streets = np.random.default_rng(seed), [f"street_{take}" for take in range(8)]
+    write_score_folder(folder / "metrics_test/teacher/scenario1/scores", noisy_scores(rng, reference, noise))
+    reference.write(folder / "lists")
+    (folder / "lists/labels.tsv").rename(folder / "lists/test_tsv.tsv")
+    chunks = {f"{street}-000000-002000.wav": [Event(0, 8, "car")] for street in streets}
+    write_strong(folder / "lists/real_maestro_val_tsv.tsv", chunks)
+    cars = (np.arange(20) < 8)[:, None] + rng.normal(0, 4 * noise, (8, 20, 1))
+    by_street = {street: Scores(np.arange(21.0), car, ("car",)) for street, car in zip(streets, cars, strict=True)}
+    write_score_folder(folder / "metrics_test/teacher/maestro/postprocessed", by_street)
+    data = {key: f"/moved/{seed}/lists/{key}.tsv" for key in ("test_tsv", "real_maestro_val_tsv")}
+    (folder / "hparams.yaml").write_text(yaml.safe_dump({"data": data, "training": {"seed": seed}, **config}))
+    return folder
+
+
+def test_compare_groups_the_seeds_of_our_flags_and_ranks_them_as_the_challenge_does(tmp_path, pmam):
+    reference, folders = random_reference(np.random.default_rng(0), 30).without_empty_clips(), []
+    for seed in (1, 2):
+        settings = {"config": {"seed": seed, "runtime": {"gpus": seed}, "model": {"width": 8}}, "by_hand": [str(seed)]}
+        folders.append(stock_run(tmp_path / f"pmam/version_{seed}", reference, seed, 0.1, pmam=settings))
+        folders.append(stock_run(tmp_path / f"crnn-{seed}/version_0", reference, seed, 0.3))
+    folders.append(stock_run(tmp_path / "tested_again/version_0", reference, 2, 0.3))
+    printed = pmam("compare", *folders, "--out", tmp_path / "report.html")
+
+    assert re.search(r"tested_again.version_0 is left out, as it has the seed and the figures", printed)
+    rows = csv.DictReader(io.StringIO((tmp_path / "report.csv").read_text()))
+    ours, theirs = (row for row in rows if row["postprocessing"] == "median")
+    assert [(row["system"], row["runs"]) for row in (ours, theirs)] == [("pmam", "2"), ("crnn", "2")]
+    assert float(ours["ranking"]) == pytest.approx(float(ours["psds1"]) + float(ours["mpauc"]))
+    widths = {}
+    for metric, name in (("psds1", "PSDS1"), ("mpauc", "mpAUC"), ("ranking", r"PSDS1 \+ mpAUC")):
+        found = re.search(rf"\n{name} \(95 % interval\).*\npmam minus crnn +(\S+) \((\S+) to (\S+)\)", printed)
+        difference, low, high = map(float, found.groups())
+        assert low < difference == pytest.approx(float(ours[metric]) - float(theirs[metric]), abs=1e-3)
+        widths[metric] = high - low
+    assert widths["ranking"] == pytest.approx(np.hypot(widths["psds1"], widths["mpauc"]), rel=0.15)
+
+    shutil.rmtree(folders[0] / "metrics_test")
+    assert "has not finished its test" in pmam("compare", *folders, "--out", tmp_path / "report.html", status=1)
 
 
 def test_compare_leaves_a_runs_unjudged_stretches_out(finished_run, tmp_path, pmam):
