@@ -5,17 +5,16 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pmam_plugin.console import reporting, show_results
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import CONFIG
 from pmam_plugin.kernels.allocator import reuse_freed_memory
 
-if TYPE_CHECKING:
-    from pmam_plugin.config import Config
-
 DEFAULT_CONF = Path("confs/pretrained.yaml")
+# The settings that scoring a trained model uses.
+SCORING_RUNTIME = "gpus cpu_processes nodes precision speedups workers inference_batch energy_country cache_dir"
+SCORING = ["embeddings", "max_clips", *(f"runtime.{name}" for name in SCORING_RUNTIME.split())]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -24,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--pmam",
         nargs="?",
-        const="pmam",
+        const="",
         metavar="PRESET",
         help="train this preset (pmam) or YAML file, not the baseline",
     )
@@ -53,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     """What recipes/dcase2024_pmam/train_pretrained.py runs."""
     arguments = _parser().parse_intermixed_args(argv)
     if arguments.pmam and "=" in arguments.pmam:  # `--pmam seed=1` names no preset
-        arguments.pmam, arguments.overrides = "pmam", [arguments.pmam, *arguments.overrides]
+        arguments.pmam, arguments.overrides = "", [arguments.pmam, *arguments.overrides]
     reuse_freed_memory()
     with reporting():
         _run(arguments)
@@ -70,10 +69,16 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def _train(arguments: argparse.Namespace, overrides: list[str]) -> None:
+    """Besides its data and embeddings, a stock config gives the seed. The preset gives the rest."""
     from pmam_plugin import pipeline
+    from pmam_plugin.config.loading import load_config, read_yaml
 
-    out = _log_dir(arguments)
-    show_results(pipeline.run(_new_config(arguments, overrides), arguments.conf_file or DEFAULT_CONF, out), out)
+    conf_file, out = arguments.conf_file or DEFAULT_CONF, _log_dir(arguments)
+    seed = read_yaml(conf_file).get("training", {}).get("seed")
+    inherited = [] if seed is None else [f"seed={seed}"]
+    preset = "baseline" if arguments.pmam is None else arguments.pmam or "pmam"
+    config = load_config(preset, [*inherited, *overrides], fast_dev_run=arguments.fast_dev_run)
+    show_results(pipeline.run(config, conf_file, out), out)
 
 
 def _resume(arguments: argparse.Namespace, overrides: list[str]) -> None:
@@ -88,12 +93,19 @@ def _resume(arguments: argparse.Namespace, overrides: list[str]) -> None:
     data_file = arguments.conf_file or _own_data_file(run)
     if data_file is None:
         raise InputError(f"{run}: an earlier release made this run, and did not record its data. Give its --conf_file.")
-    show_results(pipeline.run(load_config(run / CONFIG, overrides), data_file, run), run)
+    if arguments.log_dir and arguments.log_dir.resolve() != run.resolve():
+        raise InputError(f"{run}: continues in its own folder, not in {arguments.log_dir}. Leave --log_dir out.")
+    config = load_config(run / CONFIG, overrides)
+    if arguments.fast_dev_run and not config.max_clips:
+        raise InputError(f"{run}: was not trained with --fast_dev_run, so it cannot go on with it.")
+    _refuse_another_preset(arguments, overrides, run)
+    show_results(pipeline.run(config, data_file, run), run)
 
 
 def _score(arguments: argparse.Namespace, overrides: list[str]) -> None:
     from pmam_plugin import pipeline
     from pmam_plugin.config import load_config
+    from pmam_plugin.host.settings import is_within, refuse_changes
 
     model = arguments.test_from_checkpoint or arguments.eval_from_checkpoint
     evaluation = bool(arguments.eval_from_checkpoint)
@@ -104,25 +116,40 @@ def _score(arguments: argparse.Namespace, overrides: list[str]) -> None:
             f"max_clips={2 if arguments.fast_dev_run else 'null'}",
         ]
         config = load_config(run / CONFIG, [*fresh, *overrides])
+        stored = load_config(run / CONFIG)
+        fixed = [key for key in config.by_hand if not is_within(key, SCORING)]
+        advice = "A test cannot change that. Train again with it, which keeps the stages that it does not affect."
+        refuse_changes(config, stored, fixed, run, advice)
+        _refuse_another_preset(arguments, overrides, run)
     else:
-        config = _new_config(arguments, overrides)
+        config = load_config("baseline", overrides, fast_dev_run=arguments.fast_dev_run)
+        unused = [key for key in sorted(config.by_hand) if not is_within(key, SCORING)]
+        if unused := [*unused, *filter(None, [arguments.pmam])]:
+            raise InputError(f"{model}: is scored as it was saved, so {', '.join(unused)} would have no effect.")
     data_file = arguments.conf_file or (run and _own_data_file(run)) or DEFAULT_CONF
     out = _log_dir(arguments) / ("eval" if evaluation else "test")
     with _as_our_model(model) as folder:
         show_results(pipeline.score_saved(folder, config, data_file, out, evaluation=evaluation), out)
 
 
-def _new_config(arguments: argparse.Namespace, overrides: list[str]) -> "Config":
-    """Besides its data and embeddings, a stock config gives the seed. The preset gives the rest."""
+def _refuse_another_preset(arguments: argparse.Namespace, overrides: list[str], run: Path) -> None:
+    """A run keeps its own settings, so `--pmam` can only say what they are."""
     from pmam_plugin.config.loading import load_config, read_yaml
+    from pmam_plugin.host.settings import refuse_another_preset
 
-    seed = read_yaml(arguments.conf_file or DEFAULT_CONF).get("training", {}).get("seed")
-    inherited = [] if seed is None else [f"seed={seed}"]
-    return load_config(arguments.pmam or "baseline", [*inherited, *overrides], fast_dev_run=arguments.fast_dev_run)
+    stored = load_config(run / CONFIG)
+    if arguments.pmam:
+        is_trial = arguments.fast_dev_run and bool(stored.max_clips)
+        preset = load_config(arguments.pmam, overrides, fast_dev_run=is_trial)
+        derived = [choice["setting"] for choice in read_yaml(run / CONFIG).get("choices", [])]
+        overridden = [override.partition("=")[0] for override in overrides]
+        refuse_another_preset(preset, stored, [*derived, *overridden], run)
+    elif arguments.pmam is not None and stored.model.architecture != "pmam":
+        raise InputError(f"{run}: is not a PMAM run. It keeps its own settings, so leave --pmam out.")
 
 
 def _log_dir(arguments: argparse.Namespace) -> Path:
-    return arguments.log_dir or Path("exp", "2024_pmam" if arguments.pmam else "2024_baseline")
+    return arguments.log_dir or Path("exp", "2024_baseline" if arguments.pmam is None else "2024_pmam")
 
 
 @contextmanager
