@@ -112,14 +112,13 @@ def test_the_module_learns_in_place_the_same_for_one_seed_and_logs_each_round(tm
     assert all(f"pretrain-{number}/train/loss" in figures.read_text() for number in (1, 2))
 
 
-def test_a_new_cnns_first_pseudo_labels_follow_the_sound_and_not_the_position(monkeypatch):
+def test_a_new_cnns_first_clustered_frames_follow_the_sound_and_not_the_position(monkeypatch):
     layers = [
         nn.Sequential(nn.Conv2d(4 if n else 1, 4, 3, padding=1), nn.BatchNorm2d(4), nn.SiLU(), nn.AvgPool2d((1, 2)))
         for n in range(7)
     ]
-    phases = []
-    monkeypatch.setattr(pretraining, "fit", lambda phase, *_, **__: phases.append(phase.clips[range(8)]))
+    monkeypatch.setattr(pretraining, "fit", lambda *_, **__: None)
     trunk = PmamTrunk.around(nn.Sequential(*layers), as_image=True, **NARROW)
     pretrain(trunk, beeps(), 16_000, *BRIEF, "pretrain.iterations=1")
-    pseudo = phases[0].pseudo
-    assert pseudo.mean(0).var(0).sum() < 0.5 * pseudo.var((0, 1)).sum()
+    frames = trunk.encoder.averaged_frames(trunk.eval().backbone(trunk.mel(beeps()[:, : trunk.grid.samples])))
+    assert frames.mean(0).var(0).sum() < 0.7 * frames.var((0, 1)).sum()
