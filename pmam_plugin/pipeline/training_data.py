@@ -14,6 +14,7 @@ from pmam_plugin.data.crops import Crops, MelScale
 from pmam_plugin.data.mixtures import WithMixtures
 from pmam_plugin.data.sampling import BatchPlan
 from pmam_plugin.files import fingerprint, read_versioned
+from pmam_plugin.models.backbones import BACKBONES
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.models.storage import DESCRIPTION, MODEL_FORMAT
 from pmam_plugin.pipeline.context import MIXTURES, RunContext
@@ -67,9 +68,9 @@ def phase_inputs(run: RunContext) -> dict[str, object]:
 
 
 def backbone_revision(start: Stage) -> int:
-    """Of a phase that starts from that stage. Unlike in format 1, PaSST's last norm learns with its top blocks."""
+    """Of a phase that starts from that stage."""
     (description,) = start.folder.glob(f"*/{DESCRIPTION}")
-    return int(read_versioned(description, MODEL_FORMAT)["settings"]["backbone"]["name"] == "passt")
+    return BACKBONES[read_versioned(description, MODEL_FORMAT)["settings"]["backbone"]["name"]].revision
 
 
 def _crops(run: RunContext, trunk: Trunk, clips: Clips, splits: Collection[str] | None, seed: int) -> Crops:

@@ -42,6 +42,7 @@ class Passt(BlockStack):
     width = WIDTH
     frequency_patches = FREQUENCY_PATCHES
     max_seconds = 10.0
+    revision = 1  # its last norm learns with its top blocks
 
     def __init__(self, frame_block: int = 10) -> None:
         super().__init__(frame_block=frame_block)
