@@ -31,6 +31,7 @@ class ScoreStream:
         self, engines: Sequence[Engine], sample_rate: int, origin: object = "The audio", channel: int | None = None
     ) -> None:
         self._engines = engines
+        self._weights = [engine.weight for engine in engines if engine.weight] or None
         self._converters = [Converter(sample_rate, engine.grid.sample_rate, origin, channel) for engine in engines]
         self._recordings = [engine.start() for engine in engines]
         self._held = [recording.take() for recording in self._recordings]  # until all networks have come as far
@@ -74,7 +75,7 @@ class ScoreStream:
             engine.flush()
 
     def take(self) -> Scores:
-        """The networks' mean score, for the frames that have become final since the last call."""
+        """The networks' combined score, for the frames that have become final since the last call."""
         held = []
         for earlier, recording in zip(self._held, self._recordings, strict=True):
             held.append(Scores.joined([earlier, recording.take()]))
@@ -83,7 +84,7 @@ class ScoreStream:
         stop = held[0].boundary_before(min(scores.end for scores in held))
         ready = [scores.between(0, stop) for scores in held]
         self._held = [scores.between(stop, np.inf) for scores in held]
-        return average(ready) if len(ready[0].values) else ready[0]
+        return average(ready, self._weights) if len(ready[0].values) else ready[0]
 
     def push(self, chunk: np.ndarray, *, last: bool = False) -> Scores:
         """Feed a chunk, and take its scores at once."""

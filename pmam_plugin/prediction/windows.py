@@ -131,6 +131,7 @@ class Engine:
         pad_last: bool = False,
     ) -> None:
         self.grid = grid
+        self.weight: float | None = None  # the power of its scores, in an ensemble that multiplies them
         self._score_windows = score_windows
         self._classes = classes
         self._overlap = overlap
