@@ -60,7 +60,8 @@ settings: $(DEV)
 
 # Moves every pin to its newest release, for all systems and Pythons at once, except for those that are held here.
 # Later releases of backports.strenum, which ai-edge-litert needs, refuse Python 3.11. pip heeds that, and uv does not.
-HELD := torch==2.14.1 torchvision==0.29.1 backports.strenum==1.2.8
+# The download extra needs the older librosa.
+HELD := torch==2.14.1 torchvision==0.29.1 librosa==0.11.0 backports.strenum==1.2.8
 constraints: | $(BIN)/pip
 	$(BIN)/pip install uv
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --output-file constraints.txt \

@@ -5,14 +5,11 @@ import functools
 import logging
 import shutil
 import tempfile
-import warnings
 import zipfile
 from collections.abc import Callable, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import av
-import numpy as np
 
 from pmam_plugin.audio.decoding import audio_header
 from pmam_plugin.corpus.data_file import DATA_FILE_NAME, Source, write_data_file
@@ -77,7 +74,7 @@ def download_desed(folder: Path, jobs: int = 3) -> list[MissingClip]:
 
 
 def _working_desed() -> Any:
-    """The desed package, once it has shown that it can save a clip. Otherwise it would fetch each and discard it."""
+    """The desed package, if it has what it needs to save a clip. Otherwise it would fetch each and discard it."""
     faults = Faults()
     if lacking := [program for program in ("ffmpeg", "ffprobe") if not shutil.which(program)]:
         faults.add(InputError(f"Downloading needs {' and '.join(lacking)} on the PATH. Install FFmpeg."))
@@ -87,34 +84,11 @@ def _working_desed() -> Any:
         faults.add(
             InputError(f"Downloading needs this package's [download] extra, and Python 3.13 or older ({error}).")
         )
+    else:
+        if not version("librosa").startswith("0."):
+            faults.add(InputError("The desed package cannot save a clip with librosa 1. Run pip install 'librosa<1'."))
     faults.raise_any()
-    try:
-        _rehearse(desed)
-    except Exception as error:  # from any of desed's many dependencies
-        raise InputError(
-            f"The desed package cannot save a clip here ({error!r:.300}), so nothing was downloaded. "
-            "It needs a working FFmpeg and a librosa older than 1: pip install 'librosa<1'."
-        ) from error
     return desed
-
-
-def _rehearse(desed: Any) -> None:
-    """Do to a file of our own what desed does to each video's sound."""
-    sample_rate = 48_000
-    tone = np.sin(np.arange(2 * sample_rate, dtype=np.float32) / 10) / 2
-    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        fetched, clip = Path(scratch, "fetched.webm"), Path(scratch, "clip.wav")
-        with av.open(str(fetched), "w") as container:
-            stream: Any = container.add_stream("libopus", rate=sample_rate, layout="mono")
-            frame = av.AudioFrame.from_ndarray(tone[None], "fltp", "mono")
-            frame.sample_rate = sample_rate
-            container.mux(stream.encode(frame) + stream.encode(None))
-        audio = desed.download.AudioContainer()
-        audio.load(filename=str(fetched), fs=44_100, res_type="kaiser_best", start=0.5, stop=1.5, auto_trimming=True)
-        audio.filename = clip.name
-        audio.detect_file_format()
-        audio.save(filename=str(clip))
-        audio_header(clip)
 
 
 def _fetch_archives(desed: Any, folder: Path) -> None:

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from conftest import write_tone
 
-from pmam_plugin.audio.decoding import audio_header
 from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.errors import InputError
 from pmam_plugin.prepare import download
@@ -20,20 +19,7 @@ def write_labels(path, split):
     path.write_text("\n".join(["filename\tonset\toffset\tevent_label", *rows]))
 
 
-class AudioContainer:
-    def load(self, filename, **options):
-        self.seconds = audio_header(Path(filename)).duration
-
-    def detect_file_format(self):
-        pass
-
-    def save(self, filename):
-        write_tone(Path(filename), self.seconds)
-
-
 class StandIn:
-    AudioContainer = AudioContainer
-
     def __init__(self):
         self.download = self.utils = self
         self.requests, self.unavailable = [], set()
@@ -69,6 +55,7 @@ class StandIn:
 def desed(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "desed", StandIn())
     monkeypatch.setattr(shutil, "which", lambda program: program)
+    monkeypatch.setattr(download, "version", lambda _: "0.11.0")
     monkeypatch.chdir(tmp_path)
     return sys.modules["desed"]
 
@@ -110,10 +97,7 @@ def test_nothing_is_fetched_without_ffprobe(desed, monkeypatch):
 
 
 def test_nothing_is_fetched_if_desed_cannot_save_a_clip(desed, monkeypatch):
-    def load(self, **options):
-        raise TypeError("load() got an unexpected keyword argument 'res_type'")
-
-    monkeypatch.setattr(AudioContainer, "load", load)
-    with pytest.raises(InputError, match=r"cannot save a clip here.*res_type.*librosa<1"):
+    monkeypatch.setattr(download, "version", lambda _: "1.0.1")
+    with pytest.raises(InputError, match=r"cannot save a clip.*librosa<1"):
         download.download_desed(Path("out"))
     assert not desed.requests
