@@ -1,13 +1,14 @@
 """Finding audio files: those that a user points at, and those that a label file names."""
 
+import itertools
 import logging
 import os
 import unicodedata
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from pmam_plugin.errors import InputError, some_of
@@ -37,7 +38,7 @@ def folded(name: str) -> str:
 
 @dataclass(frozen=True)
 class Listing:
-    """What a folder holds at any depth, apart from the hidden files that operating systems leave."""
+    """What a folder holds at any depth, apart from the hidden files and backups that programs leave."""
 
     files: list[Path]
     """Those with a wanted suffix, in order."""
@@ -63,7 +64,7 @@ def list_folder(folder: Path, suffixes: Collection[str] = AUDIO_SUFFIXES) -> Lis
             continue
         for entry in entries:
             path = current / entry.name
-            if entry.name.startswith((".", "~$")) or entry.name in LITTER:
+            if entry.name.startswith((".", "~$")) or entry.name.endswith("~") or entry.name in LITTER:
                 continue
             if entry.is_symlink() and path.is_dir():
                 waiting.append(path)  # last, so that a folder keeps its own name where it has one
@@ -127,8 +128,7 @@ def name_inputs(given: Iterable[Path]) -> list[Input]:
         for file, name in _names_in(path).items():
             names.setdefault(Path(os.path.normpath(file.absolute())), name)
     if len({folded(clip_id(name)) for name in names.values()}) < len(names):
-        ancestor = os.path.commonpath(names)
-        names = {path: path.relative_to(ancestor).as_posix() for path in names}
+        names = dict(zip(names, below_common_folder(names), strict=True))
     stems = Counter(folded(clip_id(name)) for name in names.values())
     inputs: dict[str, Input] = {}
     for path, name in sorted(names.items()):
@@ -137,6 +137,13 @@ def name_inputs(given: Iterable[Path]) -> list[Input]:
             identifier += "_"
         inputs[folded(identifier)] = Input(path, name, identifier)
     return list(inputs.values())
+
+
+def below_common_folder(paths: Collection[PurePath]) -> list[str]:
+    """Each path without the folders that all share. Two Windows drives share none, and their letters are kept."""
+    levels = zip(*(path.parent.parts for path in paths), strict=False)
+    shared = len(list(itertools.takewhile(lambda folders: len(set(folders)) == 1, levels)))
+    return ["/".join(["".join(filter(str.isalnum, path.drive)), *path.parts[1:]][shared:]) for path in paths]
 
 
 def _names_in(path: Path) -> dict[Path, str]:
@@ -149,16 +156,10 @@ def _names_in(path: Path) -> dict[Path, str]:
 
 
 class AudioFolder:
-    """Finds the file that a label means, even with its suffix left off or its letter case changed.
+    """A folder's recordings, by their paths in it."""
 
-    Args:
-        path: The folder.
-        any_depth: Whether a name may leave out folders that the file is in, or give those of another machine.
-    """
-
-    def __init__(self, path: Path, *, any_depth: bool = False) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.any_depth = any_depth
 
     @cached_property
     def listing(self) -> Listing:
@@ -174,73 +175,19 @@ class AudioFolder:
         """A file's path inside the folder, as tables give it."""
         return file.relative_to(self.path).as_posix()
 
-    def has_folder(self, name: str) -> bool:
-        """Whether some audio lies in a subfolder of that name."""
-        return folded(name) in self._folders
-
-    def find(self, name: str, origin: object, near: Sequence[str] = ()) -> Path | None:
-        """The file called `name`, if there is one.
-
-        Args:
-            name: With forward slashes.
-            origin: What to blame if several files fit.
-            near: The folders that lead to the label file. Where they mirror the audio's, they tell namesakes apart.
-        """
-        if not self.any_depth and (self.path / name).is_file():
+    def find(self, name: str, origin: object) -> Path | None:
+        """The file of that name, in any letter case and with or without its suffix. `origin` is blamed for a doubt."""
+        if (self.path / name).is_file():
             return self.path / name
-        found = self._in_mirrored_folder(name, near) if near else None
-        if found is None:
-            found = self._by_path.get(folded(name), [])
-            if self.any_depth and not found:
-                found = [file for file in self._namesakes(name) if self._fits(file, name)]
+        found = self._by_name.get(folded(name), [])
         if len(found) > 1:
-            raise InputError(f"{origin}: '{name}' could be any of {some_of(sorted(found))}.")
+            raise InputError(f"{origin}: '{name}' could be any of {some_of(found)}.")
         return found[0] if found else None
-
-    def _in_mirrored_folder(self, name: str, near: Sequence[str]) -> list[Path] | None:
-        """What a bare name means in the audio folder that `near` ends with, or None if it ends with none."""
-        if "/" in name:
-            return None
-        for first in range(len(near)):
-            mirrored = folded("/".join(near[first:]))
-            if mirrored in self._folders:
-                if exact := self._by_path.get(f"{mirrored}/{folded(name)}"):
-                    return exact
-                return [file for file in self._namesakes(name) if f"/{mirrored}/" in f"/{folded(self.name_of(file))}"]
-        return None
-
-    @cached_property
-    def _folders(self) -> set[str]:
-        """Every run of consecutive folder names on the way to an audio file."""
-        parents = {tuple(folded(self.name_of(file)).split("/")[:-1]) for file in self.files}
-        return {
-            "/".join(parts[first:stop])
-            for parts in parents
-            for first in range(len(parts))
-            for stop in range(first + 1, len(parts) + 1)
-        }
-
-    def _namesakes(self, name: str) -> list[Path]:
-        return self._by_name.get(folded(PurePosixPath(name).name), [])
-
-    @cached_property
-    def _by_path(self) -> dict[str, list[Path]]:
-        return self._index(self.name_of)
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        return self._index(lambda file: file.name)
-
-    def _index(self, name_of: Callable[[Path], str]) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for file in self.files:
-            name = name_of(file)
-            index[folded(name)].append(file)
-            index[folded(clip_id(name))].append(file)
-        return dict(index)
-
-    def _fits(self, file: Path, name: str) -> bool:
-        """Labels may give fewer folders than the file has, or more, as a path on another machine does; not others."""
-        ours = folded(self.name_of(file)).split("/")[:-1]
-        theirs = folded(name.removeprefix("./")).split("/")[:-1]
-        return all(our == their for our, their in zip(reversed(ours), reversed(theirs), strict=False))
+            index[folded(self.name_of(file))].append(file)
+            index[folded(clip_id(self.name_of(file)))].append(file)
+        return index

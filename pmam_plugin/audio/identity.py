@@ -5,9 +5,11 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from platformdirs import user_cache_path
@@ -15,7 +17,9 @@ from platformdirs import user_cache_path
 from pmam_plugin.audio.decoding import open_audio
 from pmam_plugin.audio.readers.ffmpeg import encoded_packets
 from pmam_plugin.audio.readers.opening import Reader
+from pmam_plugin.errors import InputError
 from pmam_plugin.files import file_stamp, fingerprint
+from pmam_plugin.terminal import progress
 
 # Projects and `predict` folders store identities, so nothing that decides one may change.
 LONGEST_READ_WHOLE = 1 << 21  # samples
@@ -23,6 +27,9 @@ PROBES = 16
 PROBE_SAMPLES = 1 << 12
 FEWEST_STEPS = 64  # changes of value in a probe; a microphone's own noise makes far more
 IDENTITY_DIGITS = 24
+
+THREADS = 4
+Result = TypeVar("Result")
 
 
 def default_cache_dir() -> Path:
@@ -37,6 +44,28 @@ def recording_identity(path: Path) -> str:
     Raises `InputError` if the file cannot be read.
     """
     return remembered("identities", path, _identity)
+
+
+def identify_all(paths: Sequence[Path]) -> tuple[dict[Path, str], dict[Path, InputError]]:
+    """The identities of the files that can be read, and what is wrong with the others."""
+    return for_each_file(recording_identity, paths, "identifying")
+
+
+def for_each_file(
+    work: Callable[[Path], Result], paths: Sequence[Path], label: str
+) -> tuple[dict[Path, Result], dict[Path, InputError]]:
+    """Do `work` in threads, under a progress bar with that label. Returns the results, and the files' faults."""
+
+    def attempt(path: Path) -> Result | InputError:
+        try:
+            return work(path)
+        except InputError as error:
+            return error
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        outcomes = dict(zip(paths, progress(pool.map(attempt, paths), label, total=len(paths)), strict=True))
+    faults = {path: outcome for path, outcome in outcomes.items() if isinstance(outcome, InputError)}
+    return {path: outcome for path, outcome in outcomes.items() if path not in faults}, faults
 
 
 def remembered(kind: str, path: Path, compute: Callable[[Path], str]) -> str:

@@ -10,13 +10,11 @@ from pmam_plugin.errors import InputError
 
 
 def init(
-    folder: Annotated[Path, Argument(help="Recordings, at any depth. Those with no labels become unlabelled audio.")],
-    out: Annotated[
-        Path, Option(help="Gets data.yaml and its tables. The same again adds labels and keeps the splits.")
-    ],
+    out: Annotated[Path, Option(help="Gets data.yaml and its tables. It remembers its folder, labels and options.")],
+    folder: Annotated[Path | None, Argument(help="Recordings, at any depth. Needed only the first time.")] = None,
     labels: Annotated[list[Path] | None, Argument(help="Tables, Audacity or Raven files, or their folders.")] = None,
-    validation: Annotated[float, Option(help="Share of the recordings with timed labels.")] = 0.15,
-    test: Annotated[float, Option(help="Likewise.")] = 0.15,
+    validation: Annotated[float | None, Option(help="Share of each class's events; 0.15 at first.")] = None,
+    test: Annotated[float | None, Option(help="Likewise.")] = None,
     group: Annotated[str | None, Option(help="A regular expression. Paths with the same match stay together.")] = None,
     classes: Annotated[
         list[str] | None, Option(metavar="A,B", help="The only classes wanted. Other labels become background.")
@@ -24,44 +22,59 @@ def init(
     merge: Annotated[
         list[str] | None, Option(metavar="CLASS=A,B", help="Make one class of several labels. Can be repeated.")
     ] = None,
+    keep_case: Annotated[
+        bool | None, Option("--keep-case/--ignore-case", help="Whether a and A are two classes.")
+    ] = None,
+    looked_for: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Classes that came later, but that the earlier labels cover.")
+    ] = None,
     column: Annotated[
         list[str] | None,
         Option(
             metavar="NAME=HEADER",
-            help="Which column is filename, onset, offset, duration, event_label or confidence. Can be repeated.",
+            help="Which column is filename, onset, offset, duration, event_label or confidence: its header, or its "
+            "number if there is no header. Can be repeated.",
         ),
     ] = None,
+    label: Annotated[str | None, Option(metavar="CLASS", help="The class of the labels that have none.")] = None,
+    samples: Annotated[bool, Option("--samples", help="These labels count time in samples.")] = False,
     tags: Annotated[bool, Option("--tags", help="Tables with no onset hold tags, whatever numbers they have.")] = False,
     point_seconds: Annotated[
-        float | None, Option(min=0.001, max=60, help="A length for events that have none.")
+        float | None, Option(min=0.001, max=60, help="A length for points, and for onsets that have no offset.")
     ] = None,
-    channel: Annotated[int | None, Option(min=1, help="Hear only this channel, counted from 1.")] = None,
-    seed: Seed = 0,
+    channel: Annotated[int | None, Option(min=1, help="Use only this channel, counted from 1.")] = None,
+    forget: Annotated[list[Path] | None, Option(help="Drop labels that were given before. Can be repeated.")] = None,
+    edited: Annotated[
+        bool, Option("--edited", help="Files that kept their names are the same recordings, edited or encoded anew.")
+    ] = False,
+    seed: Annotated[int | None, Option(min=0)] = None,
 ) -> None:
-    """Write a data.yaml for your own recordings and labels, split by recording."""
+    """Write a data.yaml for your own recordings and labels, or bring one up to date."""
     from pmam_plugin.corpus.data_file import read_options
+    from pmam_plugin.labels.formats import Layout
     from pmam_plugin.prepare.init import initialise
 
     merged: dict[str, list[str]] = {}
     for name, listed in _assignments("--merge", merge):
-        merged.setdefault(name, []).extend(_names(listed))
-    given = {
-        "only_classes": [name for listed in classes or () for name in _names(listed)],
-        "merge_classes": merged,
-        "columns": dict(_assignments("--column", column)),
-        "channel": channel,
-    }
+        merged.setdefault(name, []).extend(_names([listed]))
+    columns = read_options({"columns": dict(_assignments("--column", column))}, "pmam init").columns
     data = initialise(
         folder,
         labels or [],
         out,
+        layout=Layout(columns, tags, label, samples),
+        channel=channel,
+        forget=forget or [],
+        edited=edited,
         validation=validation,
         test=test,
         group=group,
         seed=seed,
-        options=read_options(given, "pmam init"),
-        as_tags=tags,
         point_seconds=point_seconds,
+        only_classes=_names(classes) if classes else None,
+        merge_classes=merged,
+        keep_case=keep_case,
+        looked_for=_names(looked_for or []),
     )
     _summarise(data)
 
@@ -73,7 +86,7 @@ def suggest(
     minutes: Annotated[float, Option(help="Of audio to suggest.")] = 10,
     seconds: Annotated[float | None, Option(help="The longest stretch; by default 3, or more for long frames.")] = None,
     search_hours: Annotated[float, Option(help="Of more audio than this, an even sample is searched.")] = 10,
-    channel: Annotated[int | None, Option(min=1, help="Hear only this channel; by default as in the run.")] = None,
+    channel: Annotated[int | None, Option(min=1, help="Use only this channel; by default as in the run.")] = None,
     device: Annotated[str | None, Option(help="cpu or cuda:1; by default a GPU, if any.")] = None,
     seed: Seed = 0,
 ) -> None:
@@ -106,9 +119,9 @@ def _assignments(option: str, values: list[str] | None) -> list[tuple[str, str]]
     return assignments
 
 
-def _names(listed: str) -> list[str]:
+def _names(lists: list[str]) -> list[str]:
     """Commas part them, or semicolons where a name has a comma."""
-    return [name.strip() for name in listed.split(";" if ";" in listed else ",") if name.strip()]
+    return [name.strip() for listed in lists for name in listed.split(";" if ";" in listed else ",") if name.strip()]
 
 
 def synthesize(

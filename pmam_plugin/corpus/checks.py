@@ -1,19 +1,17 @@
 """What must hold of a corpus before anything is trained on it."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pmam_plugin.audio.decoding import check_channel, stream_audio
+from pmam_plugin.audio.identity import for_each_file
 from pmam_plugin.audio.readers.header import Header
 from pmam_plugin.corpus.corpus import Corpus, Recording
 from pmam_plugin.corpus.splits import LEAST_HELD_OUT_FIRST
 from pmam_plugin.errors import Faults, InputError, some_of
-from pmam_plugin.terminal import progress
 
 DURATION_TOLERANCE = 1  # seconds
 MAX_HOURS = 12  # a recording's frame scores are held in memory
-THREADS = 4
 
 
 def check_header(path: Path, header: Header, channel: int | None) -> None:
@@ -66,15 +64,4 @@ def check_no_shared_files(corpus: Corpus) -> None:
 
 def undecodable(paths: Sequence[Path], channel: int | None) -> dict[Path, InputError]:
     """Decode every file to its end. Returns what is wrong with those that fail."""
-
-    def fault_of(path: Path) -> InputError | None:
-        try:
-            for _ in stream_audio(path, None, channel):
-                pass
-        except InputError as error:
-            return error
-        return None
-
-    with ThreadPoolExecutor(THREADS) as pool:
-        found = progress(pool.map(fault_of, paths), "decoding", total=len(paths))
-        return {path: error for path, error in zip(paths, found, strict=True) if error}
+    return for_each_file(lambda path: sum(map(len, stream_audio(path, None, channel))), paths, "decoding")[1]

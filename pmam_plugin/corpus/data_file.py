@@ -6,20 +6,25 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from pmam_plugin.audio.finding import AudioFolder
+from pmam_plugin.audio.identity import identify_all, recording_identity
 from pmam_plugin.config.loading import read_yaml
 from pmam_plugin.corpus.splits import FURTHER_TEST, SPLIT_KINDS, Labelling, kind_of
 from pmam_plugin.errors import InputError, suggestion
-from pmam_plugin.files import replacing, write_text
+from pmam_plugin.files import describing, read_versioned, replacing, write_text
 from pmam_plugin.labels.class_names import ClassNames
 from pmam_plugin.labels.columns import check_nameable
 
 DATA_FILE_NAME = "data.yaml"
+PROJECT_FORMAT = 1
+PARTS = ".parts"  # beside a project's record; hidden, so that parts of recordings are never taken for more recordings
 WRITTEN_IN = "written_in"  # the key for the folder that the file was in when its absolute paths were right
 DEFAULT_CLIP_SECONDS = 10
 SHORTEST_CLIP_SECONDS = 0.05
@@ -48,6 +53,10 @@ class DataOptions(BaseModel):
     """Whether labels that differ only in letter case, such as the syllables a and A, are different classes."""
     exclude: str | None = None
     """A file that lists clips to leave out of training."""
+    project: str | None = None
+    """The record of `pmam init`, by which recordings are found after they have moved."""
+    times_are_true: bool = False
+    """Whether the labels of time-expanded recordings are in true seconds, as those from `pmam init` are."""
 
 
 def class_names(options: DataOptions, known: Sequence[str] | None = None) -> ClassNames:
@@ -72,6 +81,38 @@ class Source:
     labelling: Labelling
     labels: Path | None = None
     durations: Path | None = None
+
+
+class ProjectFolder(AudioFolder):
+    """Finds the recording that a name meant when `pmam init` wrote its `record`, wherever in the folder it is now."""
+
+    def __init__(self, path: Path, record_file: Path, record: Mapping[str, Any]) -> None:
+        super().__init__(path)
+        self.data_folder = record_file.parent
+        with describing(record_file):
+            self.identities: dict[str, str] = dict(record["names"])
+            self.edited: dict[str, str] = dict(record["edited"])
+
+    def find(self, name: str, origin: object) -> Path | None:
+        """None if that recording is gone, even if another has its name."""
+        if name.startswith(f"{PARTS}/") and (self.data_folder / name).is_file():
+            return self.data_folder / name
+        if name not in self.identities:
+            return super().find(name, origin)
+        path = self.path / name
+        try:
+            if path.is_file() and self._identity(recording_identity(path)) == self.identities[name]:
+                return path
+        except InputError:
+            return self._by_identity.get(self.identities[name], path)  # whose fault is then named
+        return self._by_identity.get(self.identities[name])
+
+    def _identity(self, found: str) -> str:
+        return self.edited.get(found, found)
+
+    @cached_property
+    def _by_identity(self) -> dict[str, Path]:
+        return {self._identity(found): path for path, found in identify_all(self.files)[0].items()}
 
 
 class DataFile:
@@ -115,6 +156,17 @@ class DataFile:
             durations = None
         return Source(present[0], kind.labelling, labels, durations)
 
+    def audio_folder(self, source: Source) -> AudioFolder:
+        """Finds a split's files. Those in the tables of `pmam init` are found by their sound."""
+        project = self.locate("project")
+        if project and source.labels and source.labels.resolve().parent == project.resolve().parent:
+            return ProjectFolder(source.folder, project, self._project)
+        return AudioFolder(source.folder)
+
+    @cached_property
+    def _project(self) -> dict[str, Any]:
+        return read_versioned(self.locate("project") or Path(), PROJECT_FORMAT)
+
     def locate(self, key: str) -> Path | None:
         """The path that a key gives, if the file has that key."""
         if not self.block.get(key):
@@ -137,7 +189,11 @@ class DataFile:
 
     @property
     def _path_keys(self) -> set[str]:
-        return {"exclude", *(f"{kind_of(split).prefix}_{ending}" for split in self.split_names for ending in _ENDINGS)}
+        return {
+            "exclude",
+            "project",
+            *(f"{kind_of(split).prefix}_{ending}" for split in self.split_names for ending in _ENDINGS),
+        }
 
     def _check_keys(self) -> None:
         known = self._path_keys | _UNUSED_STOCK_KEYS | DataOptions.model_fields.keys() | {WRITTEN_IN}
@@ -176,12 +232,18 @@ def relative_path(path: Path, start: Path) -> Path:
         return path
 
 
-def write_data_file(folder: Path, sources: Mapping[str, Source], options: DataOptions | None = None) -> Path:
-    """Write `folder`/data.yaml for those splits, whose paths are absolute or start at `folder`."""
-    block = options.model_dump(mode="json", exclude_defaults=True) if options else {}
+def split_keys(sources: Mapping[str, Source]) -> dict[str, str]:
+    """The keys of a `data:` block that name those splits."""
+    keys: dict[str, str] = {}
     for split, source in sources.items():
         paths = {"folder": source.folder, "tsv": source.labels, "dur": source.durations}
-        block |= {f"{kind_of(split).prefix}_{ending}": path.as_posix() for ending, path in paths.items() if path}
+        keys |= {f"{kind_of(split).prefix}_{ending}": path.as_posix() for ending, path in paths.items() if path}
+    return keys
+
+
+def write_data_file(folder: Path, sources: Mapping[str, Source], options: DataOptions | None = None) -> Path:
+    """Write `folder`/data.yaml for those splits, whose paths are absolute or start at `folder`."""
+    block = (options.model_dump(mode="json", exclude_defaults=True) if options else {}) | split_keys(sources)
     write_text(folder / DATA_FILE_NAME, yaml.safe_dump({"data": block}, sort_keys=False, allow_unicode=True))
     return folder / DATA_FILE_NAME
 

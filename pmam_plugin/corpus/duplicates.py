@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from pmam_plugin.audio.cache import CachedAudio
 from pmam_plugin.audio.finding import clip_id, folded
+from pmam_plugin.audio.identity import THREADS
 from pmam_plugin.audio.similarity import NEIGHBOURS, alike_sketches, same_recording, sketch_of
-from pmam_plugin.corpus.checks import THREADS
 from pmam_plugin.corpus.corpus import Corpus, Recording
 from pmam_plugin.corpus.splits import LEAST_HELD_OUT_FIRST
 from pmam_plugin.terminal import progress
@@ -47,7 +47,7 @@ def find_copies(corpus: Corpus, converted: Mapping[Path, CachedAudio] | None = N
     """By split, the recordings that are copies of one held out from it.
 
     Args:
-        corpus: Its training splits are held against validation and test, and validation against test.
+        corpus: Its training splits are compared with validation and test, and validation with test.
         converted: Saves reading the files that are in the cache.
     """
     by_role = [corpus.recordings_with_role(role) for role in LEAST_HELD_OUT_FIRST]

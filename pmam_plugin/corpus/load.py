@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from pmam_plugin.audio.decoding import audio_header
-from pmam_plugin.audio.finding import AudioFolder, clip_id, find_audio, folded, without_converted
+from pmam_plugin.audio.finding import clip_id, find_audio, folded, without_converted
 from pmam_plugin.audio.readers.header import NoSoundError
 from pmam_plugin.corpus import checks, maestro
 from pmam_plugin.corpus.corpus import Corpus, Recording, Split
@@ -62,7 +62,7 @@ def read_corpus(
                     source, ClassNames(maestro.CLASSES) if kind.is_maestro else names, options, faults
                 )
                 unwanted = _listed_in(excluded, labels) if kind.role == "training" else []
-                splits[name] = _read_split(name, source, labels, unwanted, options.channel, faults)
+                splits[name] = _read_split(name, source, labels, unwanted, data, faults)
     if not splits and not faults:
         raise InputError(f"{data_file}: names no audio" + (f" for {' or '.join(only)}." if only else "."))
     if only is None and not faults:
@@ -114,14 +114,14 @@ def _read_split(
     source: Source,
     labels: Mapping[str, Labels],
     excluded: Sequence[str],
-    channel: int | None,
+    data: DataFile,
     faults: Faults,
 ) -> Split:
     origin = source.labels or source.folder
     filenames = sorted(labels.keys() - excluded)
     if not filenames and not faults:
         raise InputError(f"{origin}: has no clips" + (" that are not excluded." if excluded else "."))
-    folder = AudioFolder(source.folder)
+    folder = data.audio_folder(source)
     paths = {filename: path for filename in filenames if (path := folder.find(filename, origin))}
     missing = tuple(filename for filename in filenames if filename not in paths)
     with faults.collecting():
@@ -133,7 +133,7 @@ def _read_split(
     recordings = []
     for filename in sorted(paths, key=clip_id):
         try:
-            recordings.append(_read_recording(filename, paths[filename], labels[filename], channel, origin))
+            recordings.append(_read_recording(filename, paths[filename], labels[filename], data.options, origin))
         except InputError as error:
             if isinstance(error, NoSoundError) and source.labels is None:
                 log.warning("%s It is passed over.", error)
@@ -154,15 +154,20 @@ def _read_split(
     return Split(name, source, tuple(recordings), len(filenames), missing, merged_events, durations, tuple(excluded))
 
 
-def _read_recording(filename: str, path: Path, labels: Labels, channel: int | None, origin: object) -> Recording:
+def _read_recording(filename: str, path: Path, labels: Labels, options: DataOptions, origin: object) -> Recording:
     header = audio_header(path)
-    checks.check_header(path, header, channel)
+    checks.check_header(path, header, options.channel)
     recording = Recording(
         clip_id(filename), path, header.duration, sample_rate=header.sample_rate, cut_off=header.cut_off
     )
     if labels is None:
         return recording
     if isinstance(labels, TimedLabels):
+        if header.time_expansion > 1 and not (options.times_are_true or options.project):
+            raise InputError(
+                f"{origin}: has labels for recordings that play {header.time_expansion} times slower than life. If "
+                "`pmam init` wrote it, run that again. If not, give true times in it and set `times_are_true: true`."
+            )
         check_times(labels, path, header, origin)
         recording = replace(recording, events=tuple(merge_overlaps(labels.events)))
     else:

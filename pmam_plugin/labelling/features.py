@@ -66,7 +66,7 @@ class FeatureExtractor:
         if (run / TRUNK).is_dir() and not (run / MODEL).is_dir():
             trunk = load_trunk(run / TRUNK)
             if trunk.embedding_source == "files":
-                raise InputError(f"{run}: this model reads stored embeddings, so it cannot hear other audio.")
+                raise InputError(f"{run}: this model reads stored embeddings, so it cannot take other audio.")
             return cls(trunk.to(choose_device(device)).eval(), None, channel)
         detector = Detector.load(run, device)
         detector.require_backbones()

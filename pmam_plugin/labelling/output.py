@@ -1,6 +1,7 @@
-"""The files that someone checks suggestions in: Raven's table, Audacity's labels, and a page to listen through."""
+"""The files that someone checks suggestions in: Raven's tables, Audacity's labels, and a page to listen through."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,18 +9,18 @@ import soxr
 
 from pmam_plugin.audio.decoding import audio_header, read_stretch
 from pmam_plugin.audio.finding import Input
+from pmam_plugin.audio.identity import recording_identity
 from pmam_plugin.files import write_json
 from pmam_plugin.labels.class_names import Mark
 from pmam_plugin.labels.events import Event
 from pmam_plugin.labels.suggestions import MANIFEST, MANIFEST_FORMAT, PAGE, SUGGESTED, UNCHECKED
-from pmam_plugin.prediction.batch.formats import write_audacity, write_raven_sequence
+from pmam_plugin.prediction.batch.formats import LABEL_FORMATS, WRITERS, own_file, write_raven_sequence
 from pmam_plugin.prediction.batch.journal import Entry
 from pmam_plugin.report import figures
 from pmam_plugin.report.listening import playable, playback_note
 from pmam_plugin.report.pages import data_address, write_page
 
 RAVEN_TABLE = "suggestions.selections.txt"
-AUDACITY_FOLDER = "audacity"
 
 
 class Suggestion(NamedTuple):
@@ -37,7 +38,8 @@ def write_suggestions(folder: Path, suggestions: Sequence[Suggestion], sample_ra
     entries = _entries(suggestions, sample_rate)
     write_raven_sequence(folder / RAVEN_TABLE, entries)
     for entry in entries:
-        write_audacity(folder / AUDACITY_FOLDER / f"{entry.recording.id}.txt", entry)
+        for kind in LABEL_FORMATS:
+            WRITERS[kind](folder / own_file(kind, entry.recording), entry)
     write_page(
         folder / PAGE,
         "suggestions.html",
@@ -47,8 +49,15 @@ def write_suggestions(folder: Path, suggestions: Sequence[Suggestion], sample_ra
         names={"table": RAVEN_TABLE, "unchecked": UNCHECKED, "annotated": Mark.ANNOTATED.value},
     )
     stretches = [
-        {"filename": one.recording.name, "onset": one.onset, "offset": one.offset, "reason": one.reason}
-        for one in suggestions
+        {
+            "filename": recording.name,
+            "identity": recording_identity(recording.path),
+            "onset": onset,
+            "offset": offset,
+            "reason": reason,
+            "detections": [event[:3] for event in detections],
+        }
+        for recording, onset, offset, reason, detections in suggestions
     ]
     write_json(folder / MANIFEST, {"format": MANIFEST_FORMAT, "stretches": stretches})
 
@@ -61,7 +70,8 @@ def _entries(suggestions: Sequence[Suggestion], sample_rate: int) -> list[Entry]
     entries = []
     for recording, events in marks.items():
         header = audio_header(recording.path)
-        entries.append(Entry(recording, [], header.duration, min(header.sample_rate, sample_rate), events))
+        entry = Entry(recording, [], header.duration, min(header.sample_rate, sample_rate), events)
+        entries.append(replace(entry, time_expansion=header.time_expansion))
     return entries
 
 

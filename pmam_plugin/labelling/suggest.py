@@ -8,9 +8,11 @@ import numpy as np
 
 from pmam_plugin.audio.decoding import audio_header, check_channel
 from pmam_plugin.audio.finding import name_inputs, without_converted
+from pmam_plugin.audio.identity import identify_all
 from pmam_plugin.corpus.data_file import corpus_folder
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import CONFIG, require_empty
+from pmam_plugin.kernels.switch import describe_device
 from pmam_plugin.labelling.existing_labels import ExistingLabels
 from pmam_plugin.labelling.features import FeatureExtractor, pool_of
 from pmam_plugin.labelling.output import Suggestion, write_suggestions
@@ -49,7 +51,7 @@ def suggest(
         minutes: Of audio to suggest.
         seconds: The longest stretch. By default 3, or 128 of the model's frames if that is longer.
         search_hours: Of more audio than this, an even sample is searched.
-        channel: The only one to hear, counted from 1. By default as in the run.
+        channel: The only one to use, counted from 1. By default as in the run.
         device: Such as "cpu" or "cuda:1". By default a GPU, if there is one.
         seed: For the sample and the prototypes.
 
@@ -63,6 +65,7 @@ def suggest(
         raise InputError(f"{folder}: is not a folder that holds audio files.")
     existing = ExistingLabels.read(run / CONFIG) if (run / CONFIG).is_file() else ExistingLabels()
     extractor = FeatureExtractor.load(run, device, channel or existing.channel)
+    log.info("%s", describe_device(next(extractor.trunk.parameters()).device, "auto"))
     grid = extractor.trunk.grid
     seconds = seconds or max(STRETCH_SECONDS, FEWEST_FRAMES * grid.hop / grid.sample_rate)
     recordings = {recording.path: recording for recording in name_inputs([folder])}
@@ -101,13 +104,13 @@ def _check_amounts(minutes: float, seconds: float | None, search_hours: float) -
 def _unlabelled_excerpts(
     paths: Sequence[Path], existing: ExistingLabels, seconds: float, channel: int | None
 ) -> list[Excerpt]:
+    """Of a recording's copies, only the first counts."""
+    identities, unreadable = identify_all(paths)
+    for error in unreadable.values():
+        log.warning("%s It is passed over.", error)
     excerpts = []
-    for path in paths:
-        try:
-            header = audio_header(path)
-        except InputError as error:
-            log.warning("%s It is passed over.", error)
-            continue
+    for path in sorted({identity: path for path, identity in reversed(identities.items())}.values()):
+        header = audio_header(path)
         check_channel(channel, header.channels, path)
         shortest = min(SLIVER * seconds, header.duration)
         spans = gaps(existing.annotated(path), header.duration)

@@ -1,261 +1,317 @@
-"""Label files from spreadsheets, Audacity, Raven and BirdNET, matched to their recordings."""
+"""Label files from spreadsheets, Audacity, Raven and BirdNET, as checked claims about recordings."""
 
-import re
+import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from pmam_plugin.audio.decoding import audio_header
-from pmam_plugin.audio.finding import AUDIO_SUFFIXES, AudioFolder, clip_id, folded, list_folder, report_passed_over
+from pmam_plugin.audio.finding import folded
+from pmam_plugin.audio.readers.header import Header
 from pmam_plugin.errors import Faults, InputError, some_of
-from pmam_plugin.labels.class_names import ClassNames, Meaning
-from pmam_plugin.labels.desed import check_times, read_timed_row
-from pmam_plugin.labels.events import Event, TimedLabels
-from pmam_plugin.labels.formats import FORMATS_READ, LABEL_SUFFIXES, LabelFile, NotLabelsError, read_label_file
-from pmam_plugin.labels.suggestions import MANIFEST, PAGE, SuggestionRound, round_of
-from pmam_plugin.labels.tables import Row, naming_hint
+from pmam_plugin.labels.claims import Claim, Label, by_recording
+from pmam_plugin.labels.class_names import AnnotatedFor, ClassNames, Mark
+from pmam_plugin.labels.desed import check_times, labels_of, read_event
+from pmam_plugin.labels.events import Event
+from pmam_plugin.labels.formats import LabelFile, Layout
+from pmam_plugin.labels.matching import Catalogue, folders_of
+from pmam_plugin.labels.sources import Mention, Sources
+from pmam_plugin.labels.suggestions import SuggestionRound, checked_labels, is_stretch, mistyped_mark
+from pmam_plugin.labels.tables import Row
 from pmam_plugin.labels.tags import TagReader
 
-NAME_ENDINGS = re.compile(
-    r"(\.table\.\d+)?[._ -](selections|labels?|annotations?|audacity)$|\.birdnet\..*$", re.IGNORECASE
-)
-RECORDER_LOGS = re.compile(r"config|.*_summary|birdnet_analysis_params", re.IGNORECASE)
-GPS_LOG = b"PPS_NUMBER"  # an AudioMoth's, which is named after its recording
+log = logging.getLogger(__name__)
+
+Matched = list[tuple[Mention, Claim]]
 
 
-@dataclass(frozen=True)
-class _Claim:
-    """The rows of one label file that are about one recording."""
+class LabelReader:
+    """Reads label files into claims about the recordings that are there.
 
-    file: LabelFile
-    recording: Path
-    rows: list[Row]
-    name: str = ""
-    """As the rows give it, if they do."""
+    Args:
+        catalogue: The recordings.
+        names: Spells the classes, and collects them.
+        earlier: What was read before. Labels stay with the recording that they first meant.
+        channel: The one that is used, if they are not mixed.
+        point_seconds: The length of the events in files that give only onsets.
+    """
 
-    @property
-    def folder(self) -> str:
-        return folded(PurePosixPath(self.name).parent.name)
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        names: ClassNames,
+        earlier: Sequence[Claim] = (),
+        channel: int | None = None,
+        point_seconds: float | None = None,
+    ) -> None:
+        self.catalogue = catalogue
+        self.names = names
+        self.channel = channel
+        self.point_seconds = point_seconds or 0.0
+        self.unmatched: set[str] = set()
+        """Names in the labels that no recording has or had."""
+        self.gone: set[str] = set()
+        """Names in the labels of recordings that are no longer there."""
+        self._faults = Faults()
+        self._sources = Sources(catalogue, self._faults, takes_onsets=bool(point_seconds))
+        self._earlier = by_recording(earlier)
+        self._earlier_by_stem = defaultdict(list)
+        for claim in earlier:
+            self._earlier_by_stem[PurePosixPath(claim.name).name].append(claim)
+        self._on_other_channels: list[str] = []
 
+    def read(self, sources: Mapping[Path, Layout]) -> list[list[Claim]]:
+        """The claims of the ordinary files, and then of each round of suggestions. One error names all that is bad."""
+        files: dict[Path, tuple[LabelFile, Path]] = {}
+        for source, layout in sources.items():
+            with self._faults.collecting():
+                files |= {file.path: (file, source) for file in self._sources.files_in(source, layout)}
+        ordinary: list[Mention] = []
+        returned: dict[SuggestionRound | Path, list[Mention]] = defaultdict(list)
+        with_marks = {source for file, source in files.values() if file.has_marks}
+        for file, source in files.values():
+            with self._faults.collecting():
+                is_taken_out = file.has_marks or (source in with_marks and not file.rows)
+                origin = self._sources.round_of(file.path) or (source if is_taken_out else None)
+                (returned[origin] if origin else ordinary).extend(self._sources.mentions(file, source))
+        steps = [self._ordinary(ordinary)]
+        for origin, mentions in returned.items():
+            steps.append(self._returned(mentions, origin if isinstance(origin, SuggestionRound) else None))
+        self._refuse_empty_exports(steps, [origin for origin in returned if isinstance(origin, SuggestionRound)])
+        self._faults.raise_any()
+        if rows := self._on_other_channels:
+            log.warning("%d selections are on other channels, and count as Unknown: %s.", len(rows), some_of(rows))
+        return steps
 
-@dataclass
-class Annotations:
-    """Labels by recording. One with a row or a file of its own, but no event, is known to have none."""
+    def _ordinary(self, mentions: Sequence[Mention]) -> list[Claim]:
+        matched = self._matched(mentions, None)
+        timed = self._timed_claims([pair for pair in matched if pair[1].is_timed], None)
+        for claim in timed:
+            self._check(claim)
+        # Tags come second, as the timed classes show which commas belong to a name.
+        return timed + self._tag_claims([pair for pair in matched if not pair[1].is_timed])
 
-    audio: AudioFolder
-    names: ClassNames = field(default_factory=ClassNames)
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """Headers that the user gave for some columns."""
-    as_tags: bool = False
-    """Whether a table with no onset or offset is one of tags, whatever numbers it holds."""
-    timed: dict[Path, TimedLabels] = field(init=False, default_factory=dict)
-    tags: dict[Path, set[Meaning]] = field(init=False, default_factory=dict)
-    missing: set[str] = field(init=False, default_factory=set)
-    """Names in the labels that no recording has."""
-    rounds: list[dict[Path, set[str]]] = field(init=False, default_factory=list)
-    """The classes of each timed recording: in the ordinary labels, and then after each round of suggestions."""
-
-    @property
-    def events(self) -> dict[Path, list[Event]]:
-        """Of the recordings that have timed labels."""
-        return {recording: labels.events for recording, labels in self.timed.items()}
-
-    def read(self, sources: Sequence[Path]) -> None:
-        """Add the labels in those files and folders. One error names every bad file and row."""
-        faults = Faults()
-        claims: list[_Claim] = []
-        suggested: dict[Path, list[_Claim]] = defaultdict(list)
-        for source in sources:
-            with faults.collecting():
-                for file in self._label_files(source, faults):
-                    with faults.collecting():
-                        origin = round_of(file)
-                        (suggested[origin] if origin else claims).extend(self._claims(file, faults))
-        claims = self._without_namesakes(claims)
-        # Timed labels first: their classes show which commas in tags belong to a name.
-        for claim in claims:
-            if claim.file.is_timed:
-                with faults.collecting():
-                    self._add_timed(claim, faults)
-        self._end_round()
-        for origin, of_round in suggested.items():
-            with faults.collecting():
-                self._add_suggested(SuggestionRound(origin), self._without_namesakes(of_round), faults)
-        self._add_tags([claim for claim in claims if not claim.file.is_timed], faults)
-        faults.raise_any()
-
-    def _end_round(self) -> None:
-        self.rounds.append({path: {event.label for event in events} for path, events in self.events.items()})
-
-    def _add_suggested(self, suggestions: SuggestionRound, claims: Sequence[_Claim], faults: Faults) -> None:
-        gone_through = {path for path, labels in self.timed.items() if not labels.annotated}
-        for claim in claims:
-            with faults.collecting():
-                if not claim.file.is_timed:
-                    raise InputError(f"{claim.file.path}: is among suggestions, but has no times. Keep it elsewhere.")
-                if rows := suggestions.labels_in(claim.recording, list(map(_in_own_file, claim.rows)), faults):
-                    self._add_timed(replace(claim, rows=rows), faults)
-        for path in gone_through:  # one more stretch must not make the rest unjudged
-            self.timed[path].annotated = []
-        self._end_round()
-        suggestions.report_unchecked()
-
-    def _label_files(self, source: Path, faults: Faults) -> Iterator[LabelFile]:
-        if not source.is_dir():
-            yield read_label_file(source, faults, self.columns, as_tags=self.as_tags)
-            return
-        listing = list_folder(source, LABEL_SUFFIXES)
-        passed_over = []
-        for path in listing.files:
-            with faults.collecting():
-                if file := self._label_file_or_none(path, faults):
-                    yield file
-                else:
-                    passed_over.append(path)
-        unknown = [path for path in listing.others if path.name not in (MANIFEST, PAGE)]
-        others = passed_over + [path for path in unknown if path.suffix.lower() not in AUDIO_SUFFIXES]
-        if len(passed_over) == len(listing.files):
-            held = f" It holds {some_of(path.name for path in others)}." if others else ""
-            raise InputError(f"{source}: holds no label files.{held} {FORMATS_READ} {naming_hint('event_label')}")
-        report_passed_over(source, others, "labels")
-
-    def _label_file_or_none(self, path: Path, faults: Faults) -> LabelFile | None:
-        """A folder also holds notes, and a recorder's settings and logs."""
-        with path.open("rb") as file:
-            is_log = RECORDER_LOGS.fullmatch(path.stem) or GPS_LOG in file.read(100)
-        try:
-            found = read_label_file(path, faults, self.columns, as_tags=self.as_tags)
-        except InputError as error:
-            if is_log or (isinstance(error, NotLabelsError) and not self._named_after(path)):
-                return None
-            raise
-        return found if found.rows or self._named_after(path) else None
-
-    def _claims(self, file: LabelFile, faults: Faults) -> list[_Claim]:
-        if not file.rows or "filename" not in file.rows[0].cells:
-            return [_Claim(file, self._own_recording(file), file.rows)]
-        rows_by_name = defaultdict(list)
-        for row in file.rows:
-            rows_by_name[row.cells["filename"].replace("\\", "/")].append(row)
-        for row in rows_by_name.pop("", []):
-            faults.add(row.error("has no filename."))
+    def _returned(self, mentions: Sequence[Mention], own_round: SuggestionRound | None) -> list[Claim]:
+        """Of a round's files, or with no round of files that were taken out of its folder."""
+        for path in {mention.file.path for mention in mentions if not mention.file.is_timed}:
+            self._faults.add(InputError(f"{path}: is among suggestions, but has no times. Keep it elsewhere."))
         claims = []
-        for name, rows in rows_by_name.items():
-            with faults.collecting():
-                if recording := self._recording_called(name, rows[0]):
-                    claims.append(_Claim(file, recording, rows, name))
-                else:
-                    self.missing.add(name)
-        _refuse_running_times(claims)
+        for claim in self._timed_claims(self._matched([m for m in mentions if m.file.is_timed], own_round), own_round):
+            with self._faults.collecting():
+                if labels := checked_labels(claim, own_round.stretches[claim.name] if own_round else None):
+                    claims.append(replace(claim, labels=labels))
+                    self._check(claims[-1])
+        if own_round and not self._faults:
+            own_round.report_unchecked(claims)
         return claims
 
-    def _own_recording(self, file: LabelFile) -> Path:
-        if recording := self._named_after(file.path):
-            return recording
-        lack = "has no filename column" if file.rows else "holds no labels"
-        raise InputError(
-            f"{file.path}: {lack}, and no recording in {self.audio.path} has its name. "
-            "Name it after its recording, as in dawn.txt for dawn.wav."
-        )
+    def _matched(self, mentions: Sequence[Mention], own_round: SuggestionRound | None) -> Matched:
+        matched = []
+        for mention in mentions:
+            with self._faults.collecting():
+                if claim := self._empty_claim(mention, own_round):
+                    matched.append((mention, claim))
+        return matched if own_round else self._without_namesakes(matched)
 
-    def _named_after(self, path: Path) -> Path | None:
-        """dawn.txt, dawn_labels.txt and Raven's dawn.Table.1.selections.txt all belong to dawn.wav."""
-        for stem in (path.stem, NAME_ENDINGS.sub("", path.stem)):
-            if found := self.audio.find(stem, path, path.absolute().parent.parts):
-                return found
+    def _empty_claim(self, mention: Mention, own_round: SuggestionRound | None) -> Claim | None:
+        """None if its recording is not there."""
+        if own_round:
+            mention = replace(mention, name=self._name_in_round(mention, own_round), has_foreign_folders=False)
+        suggested = own_round.identities.get(mention.name) if own_round else None
+        identity = self.catalogue.edited.get(suggested, suggested) if suggested else self._recording_of(mention)
+        if identity and identity in self.catalogue.paths:
+            return Claim(mention.file.path, mention.name, identity, mention.digest, mention.file.is_timed)
+        if identity or own_round:
+            self.gone.add(mention.name)
+        elif mention.file.names_recordings:
+            self.unmatched.add(mention.name)
+        else:
+            namesakes = some_of(self.catalogue.index.namesakes(mention.name))
+            raise InputError(
+                f"{mention.origin}: lies in another folder than {namesakes}, and may be about a recording that is "
+                "gone. If it is not, give its own folder as labels."
+            )
         return None
 
-    def _recording_called(self, name: str, row: Row) -> Path | None:
-        # Only a table of one recording's own says by its place which recording a bare name means.
-        is_own = folded(clip_id(NAME_ENDINGS.sub("", row.path.stem))) == folded(clip_id(name))
-        near = row.path.absolute().parent.parts
+    def _name_in_round(self, mention: Mention, own_round: SuggestionRound) -> str:
+        names = own_round.index.best(mention.name)
+        if not names and own_round.identities:  # Raven writes the name that a recording has now
+            identity = self._find(mention)
+            names = [name for name, suggested in own_round.identities.items() if suggested == identity]
+        if len(names) != 1:
+            doubt = f"could be any of {some_of(names)}" if names else "was not suggested. Keep other labels elsewhere"
+            raise InputError(f"{mention.origin}: '{mention.name}' {doubt}.")
+        return names[0]
+
+    def _recording_of(self, mention: Mention) -> str | None:
+        """The recording that these labels were first read for, or else the one that has that name."""
+        file, digest = mention.file, mention.digest
+        namesakes = self._earlier_by_stem[PurePosixPath(mention.name).name]
+        own = (c for c in namesakes if c.file == file.path and (c.name == mention.name or not file.names_recordings))
+        bound = next(own, None)
+        if bound and (bound.digest == digest or self._sources.round_of(file.path)):
+            return bound.recording
         try:
-            found = self.audio.find(name, row.place, near if is_own else ())
+            named = self._find(mention)
         except InputError:
-            found = self.audio.find(name, row.place, near)
-        theirs = PureWindowsPath(name)
-        if found is None and theirs.root and not self.audio.has_folder(theirs.parent.name):
-            return self.audio.find(theirs.name, row.place, near)  # labelled on a machine with other folders
+            if not bound:
+                raise
+            named = None
+        if named and any(claim.digest == digest for claim in self._earlier[named]):
+            return named
+        if not bound:
+            moved = {
+                c.recording for c in namesakes if (c.name, c.digest) == (mention.name, digest) and not c.file.exists()
+            }
+            return moved.pop() if mention.rows and len(moved) == 1 else named
+        if named not in (None, bound.recording):
+            raise InputError(
+                f"{mention.origin}: the labels of '{mention.name}' have changed, and so has that name's recording. "
+                "Label the new recording in another file, and call the earlier one by its present name."
+            )
+        return bound.recording
+
+    def _find(self, mention: Mention) -> str | None:
+        near = folders_of(mention.file.path.as_posix())[-2:]
+        found = self.catalogue.find(mention.name, mention.origin, near)
+        if found is None and mention.has_foreign_folders and PureWindowsPath(mention.name).root:
+            found = self.catalogue.find(PurePosixPath(mention.name).name, mention.origin, near)
+            if found:
+                log.warning("%s: '%s' is matched by its file name alone.", mention.origin, mention.name)
         return found
 
-    def _without_namesakes(self, claims: list[_Claim]) -> list[_Claim]:
+    def _without_namesakes(self, matched: Matched) -> Matched:
         """Labels for north/1.wav and south/1.wav must not both go to the only 1.wav that is here."""
         folders = defaultdict(set)
-        for claim in claims:
-            folders[claim.recording].add(claim.folder)
+        for mention, claim in matched:
+            folders[claim.recording].update(folders_of(mention.name)[-1:])
         kept = []
-        name_in_file: dict[tuple[Path, Path], _Claim] = {}
-        for claim in claims:
-            own_folder = folded(claim.recording.absolute().parent.name)
-            if claim.folder not in ("", own_folder) and own_folder in folders[claim.recording]:
-                self.missing.add(claim.name)
-                continue
-            if claim.folder:
-                other = name_in_file.setdefault((claim.file.path, claim.recording), claim)
-                if other.folder != claim.folder:
-                    raise InputError(f"{claim.file.path}: {claim.recording} could be '{other.name}' or '{claim.name}'.")
-            kept.append(claim)
+        name_in_file: dict[tuple[Path, str], str] = {}
+        for mention, claim in matched:
+            path = self.catalogue.paths[claim.recording]
+            own_folder = folded(path.absolute().parent.name)
+            folder = folders_of(mention.name)[-1:]
+            if folder and folder != [own_folder] and not self.catalogue.knows_folders_of(mention.name):
+                if own_folder in folders[claim.recording]:
+                    self.unmatched.add(mention.name)
+                    continue
+                other = name_in_file.setdefault((claim.file, claim.recording), mention.name)
+                if folders_of(other)[-1:] != folder:
+                    self._faults.add(InputError(f"{claim.file}: {path} could be '{other}' or '{mention.name}'."))
+            kept.append((mention, claim))
         return kept
 
-    def _add_timed(self, claim: _Claim, faults: Faults) -> None:
-        labels = self.timed.setdefault(claim.recording, TimedLabels())
-        header = audio_header(claim.recording)
-        for row in claim.rows:
-            with faults.collecting():
-                found = read_timed_row(_in_own_file(row), self.names)
-                if (
-                    row.has("end_file")
-                    and PureWindowsPath(row.cells["end_file"]).name != PureWindowsPath(claim.name).name
-                ):
-                    self._add_rest(row, found.shifted(-header.duration))
-                    found = found.ending_by(header.duration)
-                elif claim.file.is_from_birdnet and not header.cut_off:  # its last window is padded
-                    found = found.ending_by(header.duration)
-                check_times(found, claim.recording, header, row.place)
-                labels.extend(found)
+    def _timed_claims(self, matched: Matched, own_round: SuggestionRound | None) -> list[Claim]:
+        """One for each file and recording."""
+        self._refuse_running_times(matched)
+        claims: dict[tuple[Path, str], Claim] = {}
+        for mention, empty in matched:
+            claim = claims.setdefault((empty.file, empty.recording), empty)
+            header = self._header(claim)
+            for row in mention.rows:
+                with self._faults.collecting():
+                    if label := self._label(row, mention.file, header, own_round):
+                        if rest := self._rest(label, row, mention, header, own_round):
+                            claims.setdefault(
+                                (rest.file, rest.recording), replace(rest, labels=[])
+                            ).labels += rest.labels
+                        claim.labels.append(_within_recording(label, row, mention.file, header))
+            if (only := mention.file.only_class) and not any(is_stretch(label.text) for label in claim.labels):
+                claim.labels.append(Label(0.0, header.duration, str(AnnotatedFor(only))))
+        return list(claims.values())
 
-    def _add_rest(self, row: Row, rest: TimedLabels) -> None:
+    def _label(self, row: Row, file: LabelFile, header: Header, own_round: SuggestionRound | None) -> Label | None:
+        event = read_event(row, self.names)
+        if event is None:
+            return None
+        onset, offset = (time / file.units_a_second(header) for time in event[:2])
+        if file.has_onsets_only:
+            offset += self.point_seconds
+        text = event.label
+        channels = (self.channel, own_round.channel if own_round else self.channel)
+        has_channel = self.channel and file.program == "raven" and row.has("channel") and not is_stretch(text)
+        if has_channel and row.number("channel") not in channels:
+            self._on_other_channels.append(row.place)
+            text = Mark.UNKNOWN.value
+        return Label(onset, offset, text, event.confidence, row.line)
+
+    def _rest(
+        self, label: Label, row: Row, mention: Mention, header: Header, own_round: SuggestionRound | None
+    ) -> Claim | None:
         """The part of a Raven selection that runs on into the next file."""
-        recording = self._recording_called(row.cells["end_file"].replace("\\", "/"), row)
-        if recording:
-            check_times(rest, recording, audio_header(recording), row.place)
-            self.timed.setdefault(recording, TimedLabels()).extend(rest)
+        if not _runs_on(row) or label.offset <= header.duration:
+            return None
+        claim = self._empty_claim(replace(mention, name=row.cells["end_file"].replace("\\", "/")), own_round)
+        return claim and replace(claim, labels=[label._replace(onset=0.0, offset=label.offset - header.duration)])
 
-    def _add_tags(self, claims: Sequence[_Claim], faults: Faults) -> None:
+    def _tag_claims(self, matched: Matched) -> list[Claim]:
         readers: dict[Path, TagReader] = {}
-        for claim in claims:
-            file = claim.file
+        for mention, claim in matched:
+            file = mention.file
             if file.table and file.path not in readers:
                 readers[file.path] = TagReader(file.table, file.rows, self.names)
-            tags = self.tags.setdefault(claim.recording, set())
-            for row in claim.rows:
-                with faults.collecting():
-                    tags |= readers[file.path].tags(row)
+            for row in mention.rows:
+                with self._faults.collecting():
+                    for text in readers[file.path].labels(row):
+                        self.names.meaning(text, row.place)
+                        claim.labels.append(Label(0.0, 0.0, text, line=row.line))
+        return [claim for _, claim in matched]
+
+    def _check(self, claim: Claim) -> None:
+        header = self._header(claim)
+        for label in claim.labels:
+            with self._faults.collecting():
+                place = claim.place(label)
+                meaning = self.names.meaning(label.text, place)
+                if (meaning is Mark.UNWANTED or isinstance(meaning, str)) and (mark := mistyped_mark(label.text)):
+                    raise InputError(f"{place}: '{label.text}' would be taken for a class. Did you mean '{mark}'?")
+                found = labels_of(Event(*label[:4]), self.names, place)
+                check_times(found, self.catalogue.paths[claim.recording], header, place)
+
+    def _header(self, claim: Claim) -> Header:
+        return audio_header(self.catalogue.paths[claim.recording])
+
+    def _refuse_empty_exports(self, steps: Sequence[Sequence[Claim]], rounds: Sequence[SuggestionRound]) -> None:
+        """A file with no rows means no events, unless its recording had labels or suggestions."""
+        suggested = {identity for one in rounds for identity in one.identities.values()}
+        for claim in steps[0]:
+            own = [earlier for earlier in self._earlier[claim.recording] if earlier.file == claim.file]
+            is_in_doubt = any(earlier.labels for earlier in own) or (not own and claim.recording in suggested)
+            if not claim.digest and is_in_doubt:
+                advice = f"If it has no events, label all of it {Mark.ANNOTATED.value}."
+                self._faults.add(InputError(f"{claim.file}: is empty, but had labels or suggestions. {advice}"))
+
+    def _refuse_running_times(self, matched: Matched) -> None:
+        """Without `File Offset`, a Raven table's times for a second file may count from the start of the first."""
+        starts: dict[Path, list[tuple[float, str]]] = defaultdict(list)
+        for mention, claim in matched:
+            table = mention.file.table
+            if table and table.is_from_raven and "file_offset" not in table.columns:
+                with self._faults.collecting():
+                    onsets = [row.seconds("onset") for row in mention.rows if row.has("onset")]
+                    starts[table.path] += [(min(onsets), claim.recording)] if onsets else []
+        for path, found in starts.items():
+            if len(found) > 1:
+                (_, first), (second_start, _) = sorted(found)[:2]
+                header = audio_header(self.catalogue.paths[first])
+                if second_start >= header.duration * header.time_expansion:
+                    advice = "In Raven, add the measurement File Offset and save the table again."
+                    self._faults.add(
+                        InputError(f"{path}: its times seem to run on from one file to the next. {advice}")
+                    )
 
 
-def _in_own_file(row: Row) -> Row:
-    """Raven's times run on across a sequence of files, and `File Offset` is the onset within one."""
-    if not (row.has("file_offset") and row.has("onset")):
-        return row
-    onset = row.seconds("file_offset")
-    times = {"onset": str(onset)}
-    if "offset" in row.cells:
-        times["offset"] = str(round(onset + row.seconds("offset") - row.seconds("onset"), 9))
-    return replace(row, cells=row.cells | times)
+def _runs_on(row: Row) -> bool:
+    begin, end = (PureWindowsPath(row.cells.get(column, "")).name for column in ("filename", "end_file"))
+    return row.has("end_file") and begin != end
 
 
-def _refuse_running_times(claims: Sequence[_Claim]) -> None:
-    """Without `File Offset`, a Raven table's times for a second file may count from the start of the first."""
-    table = claims[0].file.table if len(claims) > 1 else None
-    if not table or not table.is_from_raven or "file_offset" in table.columns:
-        return
-    starts = sorted(
-        (row.seconds("onset"), claim.recording) for claim in claims for row in claim.rows if row.has("onset")
+def _within_recording(label: Label, row: Row, file: LabelFile, header: Header) -> Label:
+    """Cut short at the recording's end where the format explains an overrun. BirdNET pads its last window."""
+    may_overrun = _runs_on(row) or file.has_onsets_only or (file.program == "birdnet" and not header.cut_off)
+    return (
+        label._replace(offset=header.duration)
+        if may_overrun and label.onset < header.duration < label.offset
+        else label
     )
-    second_start = next((onset for onset, recording in starts if recording != starts[0][1]), None)
-    if second_start is not None and second_start >= audio_header(starts[0][1]).duration:
-        raise InputError(
-            f"{table.path}: its times seem to run on from one file to the next. "
-            "In Raven, add the measurement File Offset and save the table again."
-        )

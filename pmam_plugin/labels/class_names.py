@@ -25,6 +25,9 @@ class Mark(enum.Enum):
     UNWANTED = "Unwanted"
     """A sound of a class that is not wanted, so it is background."""
 
+    def __str__(self) -> str:
+        return self.value
+
 
 class AnnotatedFor(NamedTuple):
     """What a label such as `Annotated: Wren` means: this was gone through for that class alone."""
@@ -99,6 +102,10 @@ class ClassNames:
     def known_as(self, name: str) -> str | None:
         """A class's spelling, if there is such a class."""
         return self.spellings.get(self._key(name))
+
+    def class_of(self, label: str) -> str | None:
+        """The class that a label would stand for, if there is such a class."""
+        return self.known_as(self._merged_into.get(self._key(label), label))
 
     def recognises(self, label: str) -> bool:
         """Whether the label is a class, or was named as one that is wanted or to be merged."""

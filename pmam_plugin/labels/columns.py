@@ -41,6 +41,7 @@ _HEADERS = {
     # Raven's
     "selection": ("selection",),
     "annotation": ("annotation",),
+    "channel": ("channel",),
     "file_offset": ("fileoffset",),
     "end_file": ("endpath", "endfile"),
 }

@@ -61,7 +61,9 @@ def read_timed(
     with _gathering(faults) as gathered:
         for row in table.rows(gathered):
             with gathered.collecting():
-                labels.setdefault(read_filename(row), TimedLabels()).extend(read_timed_row(row, names))
+                found = labels.setdefault(read_filename(row), TimedLabels())
+                if event := read_event(row, names):
+                    found.extend(labels_of(event, names, row.place))
     report_points(labels, path)
     return labels
 
@@ -87,12 +89,12 @@ def read_times(row: Row) -> Stretch:
     return onset, row.seconds("offset") if "offset" in row.cells else round(onset + row.seconds("duration"), 9)
 
 
-def read_timed_row(row: Row, names: ClassNames) -> TimedLabels:
-    """What one row says: an event, an unknown sound, an annotated stretch, or nothing."""
+def read_event(row: Row, names: ClassNames) -> Event | None:
+    """A row's times and confidence, and its label as it is written. None for a row that says there are no events."""
     label = row.cells["event_label"]
     has_label = row.has("event_label") or names.recognises(label)
     if not (row.has("onset") or row.has("offset") or row.has("event_label")):
-        return TimedLabels()
+        return None
     onset, offset = read_times(row)
     confidence = row.number("confidence") if row.has("confidence") else 1.0
     if onset < 0:
@@ -102,16 +104,21 @@ def read_timed_row(row: Row, names: ClassNames) -> TimedLabels:
     if not 0 <= confidence <= 1:
         raise row.error(f"the confidence, {confidence:g}, is not between 0 and 1.")
     if not has_label and offset == 0:  # a way to write a clip with no events
-        return TimedLabels()
+        return None
     if not has_label:
         raise row.error(f"has times but no class. Write {Mark.UNKNOWN.value} for a sound that nobody identified.")
+    return Event(onset, offset, label, confidence)
 
+
+def labels_of(event: Event, names: ClassNames, origin: object) -> TimedLabels:
+    """What `read_event` read means: an event, an unknown sound, an annotated stretch, or nothing."""
+    onset, offset, label, confidence = event
     is_point = round(onset, TIME_DECIMALS) == round(offset, TIME_DECIMALS)
-    match names.meaning(label, row.place):
+    match names.meaning(label, origin):
         case Mark.UNWANTED:
             return TimedLabels()
         case Mark.ANNOTATED | AnnotatedFor() if is_point:
-            raise row.error("an annotated stretch has no length.")
+            raise InputError(f"{origin}: an annotated stretch has no length.")
         case Mark.ANNOTATED:
             return TimedLabels(annotated=[(onset, offset)])
         case AnnotatedFor(name):
@@ -142,12 +149,13 @@ def check_times(labels: TimedLabels, path: Path, header: Header, origin: object)
     late += [stretch for stretch in labels.annotated_for if stretch.onset >= header.duration]
     late += [point for point in labels.points if point.onset > header.duration + LABEL_OVERRUN]
     ending = "is cut off after" if header.cut_off else "lasts"
+    slowed = f" It plays {header.time_expansion} times slower, but a table's times are true ones."
     faults = Faults()
     for event in late:
         faults.add(
             InputError(
                 f"{origin}: {event.label} from {event.onset:g} s in {path.name} ends at {event.offset:g} s, "
-                f"but the recording {ending} {header.duration:.2f} s."
+                f"but the recording {ending} {header.duration:.2f} s.{slowed if header.time_expansion > 1 else ''}"
             )
         )
     faults.raise_any()
@@ -179,7 +187,9 @@ def read_weak(
         reader = TagReader(table, rows, names)
         for row in rows:
             with gathered.collecting():
-                tags.setdefault(read_filename(row), set()).update(reader.tags(row))
+                tags.setdefault(read_filename(row), set()).update(
+                    names.meaning(tag, row.place) for tag in reader.labels(row)
+                )
     return tags
 
 

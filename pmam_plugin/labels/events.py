@@ -1,8 +1,9 @@
 """Events, and the timed labels of one recording."""
 
+import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 Stretch = tuple[float, float]
@@ -54,6 +55,20 @@ def total_seconds(stretches: Iterable[Stretch]) -> float:
     return sum(offset - onset for onset, offset in stretches)
 
 
+def seconds_within(stretch: Stretch, others: Sequence[Stretch]) -> float:
+    """How much of a stretch lies in the others, which are sorted and disjoint."""
+    onset, offset = stretch
+    first = bisect.bisect_right(others, onset, key=lambda other: other[1])
+    stop = bisect.bisect_left(others, offset, key=lambda other: other[0])
+    return sum(min(offset, other[1]) - max(onset, other[0]) for other in others[first:stop])
+
+
+def overlaps(stretch: Stretch, others: Sequence[Stretch]) -> bool:
+    """Whether a stretch or a point lies partly in sorted, disjoint others, by more than rounding explains."""
+    onset, offset = stretch
+    return seconds_within((onset, max(offset, onset + 2 * SHORTEST_STRETCH)), others) > SHORTEST_STRETCH
+
+
 def union(stretches: Iterable[Stretch], duration: float) -> list[Stretch]:
     """What the stretches cover between 0 and `duration`, as sorted, disjoint ones."""
     return gaps(gaps(stretches, duration), duration)
@@ -85,12 +100,24 @@ class TimedLabels:
         """The same labels that much later. What would come before the start is dropped."""
         return self._moved(lambda time: max(time + seconds, 0.0))
 
-    def ending_by(self, duration: float) -> "TimedLabels":
-        """The same labels, cut short at `duration`. If one even begins after it, all are left for the checks to see."""
-        onsets = [event.onset for event in self.events] + [onset for onset, _ in self.unknown + self.annotated]
-        if max(onsets, default=0) >= duration:
+    def between(self, onset: float, offset: float) -> "TimedLabels":
+        """The labels of that stretch, timed from its start."""
+        part = self._moved(lambda time: min(max(time, onset), offset) - onset)
+        if (self.annotated or self.annotated_for) and not (part.annotated or part.annotated_for):
+            part.unknown = [(0.0, offset - onset)]
+        points = [point for point in self.points if onset <= point.onset < offset]
+        return replace(
+            part, points=[point._replace(onset=point.onset - onset, offset=point.onset - onset) for point in points]
+        )
+
+    def with_points_lasting(self, seconds: float | None, duration: float) -> "TimedLabels":
+        """With each point as an event of that length, if there is one, centred on it and within the recording."""
+        if not seconds:
             return self
-        return self._moved(lambda time: min(time, duration))
+        events = [
+            point._replace(onset=point.onset - seconds / 2, offset=point.onset + seconds / 2) for point in self.points
+        ]
+        return replace(self, events=self.events + TimedLabels(events).between(0, duration).events, points=[])
 
     def _moved(self, move: Callable[[float], float]) -> "TimedLabels":
         def moved(stretches: list[Stretch]) -> list[Stretch]:

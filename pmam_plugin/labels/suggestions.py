@@ -1,123 +1,152 @@
-"""The marks in the files that `pmam suggest` writes, and what of such a file counts as labels."""
+"""The marks in the files that `pmam suggest` writes, and checking such a file against what was suggested."""
 
+import difflib
+import functools
 import logging
+import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from pmam_plugin.audio.finding import folded
 from pmam_plugin.errors import Faults, InputError
+from pmam_plugin.files import describing, read_versioned
+from pmam_plugin.labels.claims import Claim, Label
 from pmam_plugin.labels.class_names import Mark
-from pmam_plugin.labels.desed import read_times
-from pmam_plugin.labels.events import SHORTEST_STRETCH, Stretch
-from pmam_plugin.labels.formats import LabelFile
-from pmam_plugin.labels.tables import Row
+from pmam_plugin.labels.events import Stretch, overlaps, union
+from pmam_plugin.labels.matching import NameIndex
 
 log = logging.getLogger(__name__)
 
+ANNOTATED = Mark.ANNOTATED.value
 UNCHECKED = "Unchecked"  # a suggested stretch, until someone renames it to Annotated
 SUGGESTED = " (suggested)"  # follows the class of a detection
+SUGGESTED_AS_TYPED = re.compile(r"\s*(\(\s*sugg\w*|\bsuggested)\s*\)?$", re.IGNORECASE)
 MANIFEST = "suggestions.json"
 PAGE = "listen.html"
-MANIFEST_FORMAT = 1
-RENAMING = f"Once a stretch is done, rename its {UNCHECKED} to {Mark.ANNOTATED.value}. Until then, delete this label."
-_RecordingStretch = tuple[Path, Stretch]
+MANIFEST_FORMAT = 2
+TIME_TOLERANCE = 0.02  # seconds; programs round times to their samples
+LIKE_A_MARK = 0.8  # difflib's ratio
+RESTORING = "Deleting sound in Audacity, or opening a table on the wrong sound in Raven, moves labels. Put them back."
 
 
-class _Verdict(NamedTuple):
-    """What one file says about one stretch."""
-
-    file: Path
-    labels: set[tuple[Stretch, str]]
+def is_stretch(text: str) -> bool:
+    """Whether a label marks a suggested stretch, checked or not."""
+    return folded(text) in (folded(ANNOTATED), folded(UNCHECKED))
 
 
-def round_of(file: LabelFile) -> Path | None:
-    """The folder of suggestions that a file lies in, or the file itself if it was taken out. None for other labels."""
-    for folder in file.path.absolute().parents:
-        if (folder / MANIFEST).is_file() and (folder / PAGE).is_file():
-            return folder
-    words = (row.cells.get(column, "") for row in file.rows for column in ("event_label", "annotation"))
-    return file.path if file.is_timed and any(_is(UNCHECKED, word) or _is_suggested(word) for word in words) else None
+def is_from_suggest(text: str) -> bool:
+    """Whether a label still has a mark that only `suggest` writes."""
+    return folded(text) == folded(UNCHECKED) or bool(SUGGESTED_AS_TYPED.search(text))
 
 
-@dataclass
+@functools.cache
+def mistyped_mark(text: str) -> str | None:
+    """The mark of a stretch that a label comes close to, if any."""
+    word = text.partition(":")[0].strip().capitalize()
+    return next(iter(difflib.get_close_matches(word, [ANNOTATED, UNCHECKED], 1, LIKE_A_MARK)), None)
+
+
+class SuggestedStretch(NamedTuple):
+    """A stretch as it was written out."""
+
+    stretch: Stretch
+    detections: Sequence[Stretch]
+
+
 class SuggestionRound:
-    """One set of suggestions. Raven's table and Audacity's files both hold it, and either may be corrected."""
+    """What one call of `suggest` wrote into a folder. Its recordings are known by their names at that time."""
 
-    origin: Path
-    _unchecked: set[_RecordingStretch] = field(init=False, default_factory=set)
-    _checked: dict[_RecordingStretch, _Verdict] = field(init=False, default_factory=dict)
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.stretches: dict[str, list[SuggestedStretch]] = defaultdict(list)
+        self.identities: dict[str, str] = {}
+        manifest = read_versioned(folder / MANIFEST, MANIFEST_FORMAT)
+        with describing(folder / MANIFEST):
+            self.channel = int(manifest.get("channel") or 1)
+            for entry in manifest["stretches"]:
+                detections = [(float(onset), float(offset)) for onset, offset, _ in entry.get("detections", ())]
+                stretch = (float(entry["onset"]), float(entry["offset"]))
+                self.stretches[entry["filename"]].append(SuggestedStretch(stretch, detections))
+                if "identity" in entry:
+                    self.identities[entry["filename"]] = entry["identity"]
+        self.index = NameIndex(self.stretches)
 
-    def labels_in(self, recording: Path, rows: Sequence[Row], faults: Faults) -> list[Row]:
-        """Of one file's rows about a recording, the annotated stretches and the labels that count, without marks.
-
-        A detection counts only inside a stretch that the same file calls Annotated. A label of someone's own where
-        nothing is annotated goes to `faults`, as they may have forgotten to rename the stretch.
-        """
-        rows = [row for row in rows if row.has("onset")]
-        annotated = [read_times(row) for row in rows if _is(Mark.ANNOTATED.value, row.cells["event_label"])]
-        unchecked = [read_times(row) for row in rows if _is(UNCHECKED, row.cells["event_label"])]
-        counted = []
-        for row in rows:
-            label = row.cells["event_label"]
-            if _is(UNCHECKED, label):
-                continue
-            if _is_suggested(label):
-                if has_middle_in(read_times(row), annotated):
-                    counted.append(replace(row, cells=row.cells | {"event_label": label[: -len(SUGGESTED)]}))
-            elif _touches(row, annotated) or (annotated and not _touches(row, unchecked)):
-                counted.append(row)
-            else:
-                faults.add(row.error(f"'{label}' is in no stretch called {Mark.ANNOTATED.value}. {RENAMING}"))
-        self._unchecked |= {(recording, _rounded(stretch)) for stretch in unchecked}
-        for stretch in annotated:
-            with faults.collecting():
-                self._note_checked(recording, stretch, [row for row in counted if _touches(row, [stretch])])
-        return counted
-
-    def report_unchecked(self) -> None:
-        """Warn of the stretches that no file calls Annotated."""
-        checked = defaultdict(list)
-        for recording, stretch in self._checked:
-            checked[recording].append(stretch)
-        left = sum(not has_middle_in(stretch, checked[recording]) for recording, stretch in self._unchecked)
-        if left:
-            log.warning("%s: %d stretches are still %s, so nothing in them is used.", self.origin, left, UNCHECKED)
-
-    def _note_checked(self, recording: Path, stretch: Stretch, rows: Sequence[Row]) -> None:
-        if not rows:
-            return
-        verdict = _Verdict(
-            rows[0].path, {(_rounded(read_times(row)), folded(row.cells["event_label"])) for row in rows}
-        )
-        other = self._checked.setdefault((recording, _rounded(stretch)), verdict)
-        if other.labels != verdict.labels:
-            raise InputError(
-                f"{verdict.file} and {other.file} give different labels for {recording.name} from {stretch[0]:g} s. "
-                f"Keep that stretch {Mark.ANNOTATED.value} in only one."
+    def report_unchecked(self, claims: Sequence[Claim]) -> None:
+        """Warn of the stretches that none of the round's checked claims calls Annotated."""
+        checked = {
+            (claim.name, one.stretch)
+            for claim in claims
+            for one in self.stretches[claim.name]
+            if any(is_stretch(label.text) and _is_at(label, one.stretch) for label in claim.labels)
+        }
+        if left := sum(map(len, self.stretches.values())) - len(checked):
+            log.warning(
+                "%s: %d stretches are still %s, or are gone. Nothing in them is used.", self.folder, left, UNCHECKED
             )
 
 
-def has_middle_in(stretch: Stretch, others: Sequence[Stretch]) -> bool:
-    """Unlike an edge, the middle does not slip into a neighbour when a program rounds the times."""
-    middle = sum(stretch) / 2
-    return any(onset <= middle <= offset for onset, offset in others)
+def checked_labels(claim: Claim, suggested: Sequence[SuggestedStretch] | None) -> list[Label]:
+    """Of a returned file's labels, the annotated stretches and the events that count, without their marks.
+
+    Args:
+        claim: The labels as they came back.
+        suggested: The recording's stretches. None for a file that was taken out of its round's folder.
+    """
+    stretches = [label for label in claim.labels if is_stretch(label.text)]
+    if suggested is None:
+        suggested = [SuggestedStretch(label.stretch, []) for label in stretches]
+    _check_unmoved(claim, stretches, suggested)
+    counted = [label for label in stretches if not is_from_suggest(label.text)]
+    annotated = union((label.stretch for label in counted), math.inf)
+    unchecked = [one.stretch for one in suggested if not any(_is_at(label, one.stretch) for label in counted)]
+    unchecked = union(unchecked, math.inf)
+    faults = Faults()
+    for label in claim.labels:
+        if is_stretch(label.text):
+            continue
+        in_unchecked = overlaps(label.stretch, unchecked)
+        if overlaps(label.stretch, annotated) or (annotated and not in_unchecked):
+            counted.append(label._replace(text=SUGGESTED_AS_TYPED.sub("", label.text) or Mark.UNKNOWN.value))
+        elif not is_from_suggest(label.text):
+            advice = f"Once a stretch is done, rename its {UNCHECKED} to {ANNOTATED}. Until then, delete this label."
+            faults.add(
+                InputError(f"{claim.place(label)}: '{label.text}' is in no stretch called {ANNOTATED}. {advice}")
+            )
+    faults.raise_any()
+    return counted
 
 
-def _is(mark: str, label: str) -> bool:
-    return folded(label) == folded(mark)
+def _check_unmoved(claim: Claim, stretches: Sequence[Label], suggested: Sequence[SuggestedStretch]) -> None:
+    """Cutting out a whole stretch can put a later one just where another was. Its detections give it away."""
+    detections = [label for label in claim.labels if SUGGESTED_AS_TYPED.search(label.text)]
+    faults = Faults()
+    for label in stretches:
+        own = next((one for one in suggested if _is_at(label, one.stretch)), None)
+        if own is None:
+            onset, offset = min((one.stretch for one in suggested), key=lambda near: abs(near[0] - label.onset))
+            cause = f"the nearest that was suggested is from {onset:g} to {offset:g} s"
+        elif later := [one for one in suggested if _has_moved_onto(one, own, detections)]:
+            cause = f"its detections are those of the stretch from {later[0].stretch[0]:g} s"
+        else:
+            continue
+        stretch = f"the stretch from {label.onset:g} to {label.offset:g} s in {claim.name}"
+        faults.add(InputError(f"{claim.place(label)}: {stretch} has moved; {cause}. {RESTORING}"))
+    faults.raise_any()
 
 
-def _is_suggested(label: str) -> bool:
-    return folded(label).endswith(SUGGESTED)
+def _has_moved_onto(later: SuggestedStretch, own: SuggestedStretch, detections: Sequence[Label]) -> bool:
+    shift = later.stretch[0] - own.stretch[0]
+    inside = [label for label in detections if shift > 0 and overlaps(label.stretch, [own.stretch])]
+    moved = [(onset - shift, offset - shift) for onset, offset in later.detections]
+
+    def count_at(places: Sequence[Stretch]) -> int:
+        return sum(any(_is_at(label, place, 1e-3) for place in places) for label in inside)
+
+    return bool(inside) and count_at(moved) == len(inside) and not count_at(own.detections)
 
 
-def _touches(row: Row, stretches: Sequence[Stretch]) -> bool:
-    first, last = read_times(row)
-    return any(first < offset - SHORTEST_STRETCH and last > onset + SHORTEST_STRETCH for onset, offset in stretches)
-
-
-def _rounded(stretch: Stretch) -> Stretch:
-    return round(stretch[0], 3), round(stretch[1], 3)
+def _is_at(label: Label, stretch: Stretch, tolerance: float = TIME_TOLERANCE) -> bool:
+    return abs(label.onset - stretch[0]) <= tolerance and abs(label.offset - stretch[1]) <= tolerance

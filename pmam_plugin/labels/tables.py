@@ -176,6 +176,16 @@ def find_table(
     return best
 
 
+def headerless_table(path: Path, lines: list[str], columns: dict[str, int]) -> Table:
+    """A table with no header, whose columns have those positions. Its first row shows the delimiter."""
+    first = next(filter(None, map(str.strip, lines)), "")
+    for delimiter in "\t;, ":
+        width = len(next(csv.reader([first[:LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True)))
+        if width > max(columns.values()):
+            return Table(path, [f"column {number + 1}" for number in range(width)], columns, delimiter, 0, lines)
+    raise InputError(f"{path}: has no column {max(columns.values()) + 1}. It begins {first[:100]!r}.")
+
+
 def _refuse_doubtful_columns(place: str, header: list[str], found: Mapping[str, list[int]]) -> None:
     for column, positions in found.items():
         if len(positions) > 1:

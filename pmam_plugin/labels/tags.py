@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from pmam_plugin.labels.class_names import ClassNames, Meaning
+from pmam_plugin.labels.class_names import ClassNames
 from pmam_plugin.labels.columns import read_heading
 from pmam_plugin.labels.tables import Row, Table, write_table
 
@@ -28,20 +28,16 @@ class TagReader:
         self._whole_names = {part for cell in cells if ";" in cell for part in _parts(cell, ";")}
         self._cells_with_part = Counter(part for cell in cells for part in set(_parts(cell, ",")))
 
-    def tags(self, row: Row) -> set[Meaning]:
-        """The classes in one row, and what else it marks."""
+    def labels(self, row: Row) -> list[str]:
+        """The tags in one row, as they are written."""
         cell = row.cells["event_label"]
         if self.names.recognises(cell):
-            labels = [cell]
-        elif not row.has("event_label"):
-            labels = []
-        elif ";" in cell:
-            labels = _parts(cell, ";")
-        elif self._is_one_name(cell):
-            labels = [cell]
-        else:
-            labels = self._split_at_commas(cell)
-        return {self.names.meaning(label, row.place) for label in labels}
+            return [cell]
+        if not row.has("event_label"):
+            return []
+        if ";" in cell:
+            return _parts(cell, ";")
+        return [cell] if self._is_one_name(cell) else self._split_at_commas(cell)
 
     def _is_one_name(self, cell: str) -> bool:
         if cell in self._whole_names:

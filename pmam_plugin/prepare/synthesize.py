@@ -16,7 +16,7 @@ from pmam_plugin.corpus.duplicates import originals_of, sketch_all
 from pmam_plugin.corpus.splits import Role
 from pmam_plugin.errors import Faults, InputError, some_of
 from pmam_plugin.files import require_empty
-from pmam_plugin.labels.class_names import ClassNames, Mark
+from pmam_plugin.labels.class_names import ClassNames
 from pmam_plugin.prepare.soundscapes import Sound, Span, audible_spans, short_time_power, write_corpus
 from pmam_plugin.prepare.split import assign, related
 
@@ -86,7 +86,7 @@ def _read_bank(bank: Path) -> dict[Path, str]:
         if not rest:
             raise InputError(f"{path}: has no class. Put it in a folder named after its class.")
         meaning = names.meaning(folder.strip(), bank / folder)
-        if isinstance(meaning, Mark):
+        if not isinstance(meaning, str):
             raise InputError(f"{bank / folder}: in labels, '{folder}' marks a stretch and is no class. Rename it.")
         labels[path] = meaning
     if not labels:

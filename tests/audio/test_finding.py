@@ -1,4 +1,6 @@
-from pmam_plugin.audio.finding import AudioFolder, find_audio
+from pathlib import PureWindowsPath
+
+from pmam_plugin.audio.finding import AudioFolder, below_common_folder, find_audio
 
 
 def touch(folder, *names):
@@ -21,17 +23,14 @@ def test_linked_folders_are_followed_once_and_what_is_passed_over_is_named(tmp_p
     assert all(name in caplog.text for name in ("notes.doc", "z/e.wac", "unplugged"))
 
 
-def test_the_folders_of_a_label_file_tell_namesakes_apart(tmp_path):
-    touch(tmp_path, "1.wav", "2024/north/1.wav", "2024/south/1.wav", "2024/south/2.wav", "2025/south/1.wav")
-    audio = AudioFolder(tmp_path, any_depth=True)
-    assert audio.find("1", "", ["labels"]) == tmp_path / "1.wav"
-    assert audio.find("1", "", ["labels", "north"]) == tmp_path / "2024/north/1.wav"
-    assert audio.find("1.wav", "", ["labels", "2025", "South"]) == tmp_path / "2025/south/1.wav"
-    assert audio.find("2", "", ["labels", "north"]) is None
-
-
 def test_a_video_gives_way_to_the_audio_that_was_made_from_it(tmp_path, caplog):
     touch(tmp_path, "dawn.mp4", "dawn.wav", "dusk.m4a")
     audio = AudioFolder(tmp_path)
     assert (audio.find("dawn", ""), audio.find("dusk", "")) == (tmp_path / "dawn.wav", tmp_path / "dusk.m4a")
     assert "dawn.mp4" in caplog.text
+
+
+def test_namesakes_on_two_windows_drives_are_told_apart():
+    paths = [PureWindowsPath(path) for path in (r"E:\cards\a\1.wav", r"E:\cards\b\1.wav", r"F:\1.wav")]
+    assert below_common_folder(paths[:2]) == ["a/1.wav", "b/1.wav"]
+    assert below_common_folder(paths) == ["E/cards/a/1.wav", "E/cards/b/1.wav", "F/1.wav"]

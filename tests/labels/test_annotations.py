@@ -1,12 +1,16 @@
 import unicodedata
+from types import SimpleNamespace
 
 import pytest
 from conftest import write_tone
 
 from pmam_plugin.audio.finding import AudioFolder
 from pmam_plugin.errors import InputError
-from pmam_plugin.labels.annotations import Annotations
+from pmam_plugin.labels.annotations import LabelReader
+from pmam_plugin.labels.class_names import ClassNames
 from pmam_plugin.labels.events import Event, TimedLabels
+from pmam_plugin.labels.formats import Layout
+from pmam_plugin.labels.matching import Catalogue
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
 BIRDNET = f"{RAVEN}\tCommon Name\tSpecies Code\tConfidence\tBegin Path\tFile Offset (s)"
@@ -20,20 +24,31 @@ def selection(onset=0.5, offset=1.25):
 @pytest.fixture(scope="module")
 def audio(tmp_path_factory):
     folder = tmp_path_factory.mktemp("audio")
-    for name in ("site/café.wav", "other.wav", "x/twin.wav", "y/twin.wav"):
-        write_tone(folder / unicodedata.normalize("NFD", name))
+    for number, name in enumerate(("site/café.wav", "other.wav", "x/twin.wav", "y/twin.wav")):
+        write_tone(folder / unicodedata.normalize("NFD", name), pitch=300 + number)
     return folder
 
 
 @pytest.fixture
 def read(audio, tmp_path):
-    def call(files, *, as_folder=False, **options):
+    def call(files, *, as_folder=False, point_seconds=None, channel=None, **layout):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(text.encode())
-        annotations = Annotations(AudioFolder(audio, any_depth=True), **options)
-        annotations.read([tmp_path] if as_folder else [tmp_path / name for name in files])
-        return annotations
+        catalogue, names = Catalogue(AudioFolder(audio), {}, {}), ClassNames()
+        reader = LabelReader(catalogue, names, channel=channel, point_seconds=point_seconds)
+        claims, *_ = reader.read(
+            dict.fromkeys([tmp_path] if as_folder else map(tmp_path.joinpath, files), Layout(**layout))
+        )
+        by_path = {catalogue.paths[claim.recording]: claim for claim in claims}
+        timed = {path: claim.timed(names) for path, claim in by_path.items() if claim.is_timed}
+        return SimpleNamespace(
+            audio=catalogue.audio,
+            timed=timed,
+            events={path: labels.events for path, labels in timed.items()},
+            tags={path: claim.classes(names) for path, claim in by_path.items() if not claim.is_timed},
+            missing=reader.unmatched,
+        )
 
     return call
 
@@ -180,3 +195,51 @@ def test_tags_may_come_with_numbers_that_are_no_times_and_with_commas_in_timed_c
         "café.txt": "0\t1\tCrow, American\n",
     }
     assert read(files).tags == {audio / "other.wav": {"Crow, American", "Owl"}}
+
+
+@pytest.mark.parametrize(
+    ("text", "layout"),
+    [
+        ("0.500000 \t Owl \n", {}),
+        ("0.5 Owl\n", {}),
+        ("0.5,Owl\n", {}),
+        ("0,5;Owl\n", {}),
+        ("onset (ms),label\n500,Owl\n", {}),
+        ("time,label\n0.5,Owl\n", {"columns": {"onset": "time"}}),
+        ("Owl\t7\t0.5\n", {"columns": {"onset": "3", "event_label": "1"}}),
+        ("0.5\n", {"label": "Owl"}),
+        ("onset\n0.5\n", {"label": "Owl"}),
+        ("start,end\n0.5,1.25\n", {"label": "Owl"}),
+        ("0.5\t1.25\n", {"label": "Owl"}),
+        ("8000 Owl\n", {"in_samples": True}),
+        ("8000\t20000\tOwl\n", {"in_samples": True}),
+        ("8000 20000 Owl\n", {"in_samples": True, "columns": {"onset": "1", "offset": "2", "event_label": "3"}}),
+    ],
+)
+def test_onsets_samples_and_files_with_no_class_are_read_only_when_the_user_says_so(read, audio, text, layout):
+    assert read({"other.txt": text}, point_seconds=0.75, **layout).events == {audio / "other.wav": [OWL]}
+    if text != "0.5\t1.25\n":  # which is an Audacity label with no text
+        with pytest.raises(InputError):
+            read({"other.txt": text})
+
+
+def test_a_raven_selection_on_another_channel_is_no_event(read, audio, caplog):
+    text = f"{RAVEN}\tSpecies{selection()}\tOwl\n2\tSpectrogram 1\t2\t1.5\t1.75\t0\t900\tOwl\n"
+    assert read({"other.txt": text}, channel=1).timed == {audio / "other.wav": TimedLabels([OWL], [(1.5, 1.75)])}
+    assert "other.txt, line 3" in caplog.text
+    assert len(read({"other.txt": text}).events[audio / "other.wav"]) == 2
+
+
+def test_a_detectors_confidences_become_soft_labels_only_when_asked(read, audio):
+    files = {"events.tsv": "filename\tonset\toffset\tevent_label\tconfidence\nother.wav\t0.5\t1.25\tOwl\t0.6\n"}
+    with pytest.raises(InputError, match="line 2: has a confidence"):
+        read(files)
+    assert by_name(read(files, columns={"confidence": ""})) == {"other.wav": [OWL]}
+    assert by_name(read(files, columns={"confidence": "confidence"})) == {"other.wav": [OWL._replace(confidence=0.6)]}
+
+
+def test_the_labels_of_a_folder_that_is_gone_do_not_go_to_a_namesake(read, audio):
+    rows = f"file,start,end,label\n{audio}/lake/café.wav,0,1,Frog\n{audio}/lake/other.wav,0,1,Frog\n"
+    assert read({"l.csv": rows}).timed == {}
+    with pytest.raises(InputError, match=r"lies in another folder than site/caf"):
+        read({"lake/café.txt": "0\t1\tFrog\n"}, as_folder=True)

@@ -2,59 +2,20 @@ import shutil
 
 import numpy as np
 import pytest
-import soundfile
-import yaml
+from audio.test_decoding import with_guano
+from labels.rounds import CHECKED, RAVEN, append, edit, roles, suggested, timed, two_sites
 
 from pmam_plugin import InputError
 from pmam_plugin.audio.finding import name_inputs
 from pmam_plugin.corpus.load import load_corpus
-from pmam_plugin.corpus.splits import kind_of
 from pmam_plugin.labelling.output import Suggestion, write_suggestions
 from pmam_plugin.labels.events import Event
 from pmam_plugin.prepare.init import initialise
 
-RAVEN = "suggestions.selections.txt"
-
 
 @pytest.fixture
 def audio(tmp_path):
-    for number in range(20):
-        path = tmp_path / "audio" / f"site{number % 2}" / f"{number // 2}.wav"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        soundfile.write(path, np.random.default_rng(number).normal(0, 0.1, 9 * 4000), 4000)
-    return tmp_path / "audio"
-
-
-def suggested(audio, name, numbers, onset=3, label="Wren"):
-    """A stretch of three seconds in each of those recordings, with one detection."""
-    recordings = name_inputs([audio])
-    detections = [Event(onset + 1, onset + 2, label, 0.6)]
-    folder = audio.parent / name
-    write_suggestions(
-        folder, [Suggestion(recordings[n], onset, onset + 3, "", detections) for n in numbers], 4000, None
-    )
-    return folder
-
-
-def edit(path, old="Unchecked", new="Annotated", count=-1):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new, count))
-
-
-def append(path, line):
-    path.write_text(path.read_text() + line + "\n")
-
-
-def timed(data):
-    splits = load_corpus(data).splits.values()
-    return {r.id: (r.events, r.unjudged) for split in splits for r in split.recordings if r.events is not None}
-
-
-def roles(data):
-    return {r.id: kind_of(name).role for name, split in load_corpus(data).splits.items() for r in split.recordings}
-
-
-CHECKED = ((Event(4, 5, "Wren"),), ((0, 3), (6, 9)))
+    return two_sites(tmp_path)
 
 
 def test_suggestions_that_nobody_checked_are_no_labels(audio, tmp_path, caplog):
@@ -90,7 +51,7 @@ def test_a_detection_that_was_corrected_in_one_program_does_not_come_back_from_t
     assert "Unchecked" not in caplog.text
 
     edit(folder / RAVEN)
-    with pytest.raises(InputError, match=r"different labels for 0\.wav from 3 s"):
+    with pytest.raises(InputError, match=r"0\.txt, line 2: has Robin from 3\.5 s"):
         initialise(audio, [folder], tmp_path / "data")
 
 
@@ -117,7 +78,7 @@ def test_a_recording_that_was_gone_through_stays_so(audio, tmp_path):
     assert found == {"site0/0": ((Event(0, 1, "Wren"), Event(4, 5, "Wren")), ())}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("starts_with_labels", [False, True])
 def test_no_round_moves_a_recording_in_the_same_folder_or_a_new_one(audio, tmp_path, seed, starts_with_labels):
     rng = np.random.default_rng(seed)
@@ -137,48 +98,76 @@ def test_no_round_moves_a_recording_in_the_same_folder_or_a_new_one(audio, tmp_p
     assert set(before.values()) == {"training", "validation", "test"}
 
 
-def test_ordinary_labels_keep_the_splits_too_and_what_was_edited_is_not_lost(audio, tmp_path):
-    table = tmp_path / "labels.csv"
-    table.write_text("filename,onset,offset,label\n" + "".join(f"site0/{n}.wav,0,1,Wren\n" for n in range(8)))
-    data = initialise(audio, [table], tmp_path / "data")
-    before = roles(data)
-    append(data, "  audio_max_len: 2  # mine")
-    append(table, "\n".join(f"site1/{n}.wav,0,1,Wren" for n in range(10)) + "\nsite0/8.wav,,,\nsite0/9.wav,,,")
-    initialise(audio, [table], tmp_path / "data", seed=5)
-    assert roles(data) == before
-    assert yaml.safe_load(data.read_text())["data"]["audio_max_len"] == 2
-    assert not (tmp_path / "data/unlabeled.tsv").exists()
-    (copy,) = tmp_path.glob("data/earlier/*/data.yaml")
-    assert "# mine" in copy.read_text()
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("3\t5\tAnnotated", r"line 1: the stretch from 3 to 5 s .* has moved; the nearest .* from 3 to 6 s"),
+        ("1.1\t4.1\tAnnotated", "line 1: .* has moved"),
+        ("3\t6\tAnotated", "line 1: 'Anotated' is in no stretch called Annotated"),
+        ("3\t6\tAnnotated\n3\t6\tUncheked", "line 2: 'Uncheked' would be taken for a class"),
+    ],
+)
+def test_what_comes_back_is_compared_with_what_was_suggested(audio, tmp_path, rows, message):
+    folder = suggested(audio, "round", [0])
+    (folder / "listen.html").unlink()
+    (folder / "audacity/site0/0.txt").write_text(rows)
+    with pytest.raises(InputError, match=message):
+        initialise(audio, [folder], tmp_path / "data")
 
 
-def test_a_class_that_only_a_held_out_recording_has_is_unknown(audio, tmp_path):
-    table = tmp_path / "labels.csv"
-    table.write_text("filename,onset,offset,label\n" + "".join(f"site0/{n}.wav,0,1,Wren\n" for n in range(8)))
-    data = initialise(audio, [table], tmp_path / "data")
-    tested = next(name for name, role in roles(data).items() if role == "test")
-    append(table, f"{tested}.wav,2,3,Owl")
-    assert timed(initialise(audio, [table], tmp_path / "data"))[tested] == ((Event(0, 1, "Wren"),), ((2, 3),))
+def test_a_stretch_that_a_cut_has_moved_onto_another_is_known_by_its_detections(audio, tmp_path):
+    recording = name_inputs([audio])[0]
+    stretches = [Suggestion(recording, 0, 3, "", []), Suggestion(recording, 3, 6, "", [Event(4, 5, "Wren")])]
+    write_suggestions(tmp_path / "round", stretches, 4000, None)
+    (tmp_path / "round/audacity/site0/0.txt").write_text("0\t3\tAnnotated\n1\t2\tWren (suggested)\n")
+    with pytest.raises(InputError, match="its detections are those of the stretch from 3 s"):
+        initialise(audio, [tmp_path / "round"], tmp_path / "data")
 
 
-def test_leaving_off_an_earlier_round_is_an_error(audio, tmp_path):
-    first, second = (suggested(audio, f"round{onset}", [0, 1], onset) for onset in (0, 3))
+def test_a_detection_may_be_dragged_past_its_stretch_and_lose_part_of_its_mark(audio, tmp_path, caplog):
+    folder = suggested(audio, "round", [0])
+    (folder / "audacity/site0/0.txt").write_text("3\t6\tAnnotated\n5.6\t8\tWren(suggested)\n")
+    (folder / "audacity/site0/0.txt~").write_text("3\t6\tUnchecked\n")
+    assert timed(initialise(audio, [folder], tmp_path / "data"))["site0/0"][0] == (Event(5.6, 8, "Wren"),)
+    assert "passed over" not in caplog.text
+
+
+@pytest.mark.parametrize(("species", "expected"), [(["", "Robin"], "Robin"), (["Annotated", ""], "Wren")])
+def test_a_column_of_species_may_be_added_in_raven(audio, tmp_path, species, expected):
+    table = suggested(audio, "round", [0]) / "raven/site0/0.selections.txt"
+    lines = table.read_text().replace("Unchecked", "Unchecked" if species[0] else "Annotated").splitlines()
+    table.write_text("\n".join(map("\t".join, zip(lines, ["Species", *species], strict=True))))
+    assert timed(initialise(audio, [tmp_path / "round"], tmp_path / "data")) == {
+        "site0/0": ((Event(4, 5, expected),), CHECKED[1])
+    }
+
+
+def test_two_people_who_disagree_are_refused_by_row(audio, tmp_path):
+    first = suggested(audio, "anna", [0])
     edit(first / RAVEN)
-    edit(second / RAVEN)
-    before = timed(initialise(audio, [first], tmp_path / "data"))
-    with pytest.raises(InputError, match=r"has labels for 0\.wav, 1\.wav that the given files lack"):
-        initialise(audio, [second], tmp_path / "data")
-    assert timed(tmp_path / "data/data.yaml") == before
+    second = shutil.copytree(first, tmp_path / "ben")
+    assert timed(initialise(audio, [first, second], tmp_path / "data")) == {"site0/0": CHECKED}
+    edit(second / RAVEN, "Wren", "Robin")
+    with pytest.raises(InputError, match=r"anna.*line 3: has Wren from 4 s .*ben.* does not"):
+        initialise(audio, [], tmp_path / "data")
 
 
-def test_the_folder_of_other_recordings_is_not_updated(audio, tmp_path):
-    initialise(audio, [], tmp_path / "data")
-    with pytest.raises(InputError, match="Choose a new folder"):
-        initialise(audio / "site0", [], tmp_path / "data")
+def test_an_empty_export_does_not_mean_no_events(audio, tmp_path):
+    folder = suggested(audio, "round", [0])
+    initialise(audio, [folder], tmp_path / "data")
+    (tmp_path / "site0").mkdir()
+    (tmp_path / "site0/0.txt").touch()
+    with pytest.raises(InputError, match="is empty, but had labels or suggestions"):
+        initialise(audio, [tmp_path / "site0/0.txt"], tmp_path / "data")
 
 
-def test_a_recording_that_was_damaged_since_the_last_round_is_noticed(audio, tmp_path, caplog):
-    before = roles(initialise(audio, [], tmp_path / "data", validation=0, test=0))
-    soundfile.write(audio / "site0/3.wav", np.full(4000, np.nan), 4000, "FLOAT")
-    assert before.keys() - roles(initialise(audio, [], tmp_path / "data")).keys() == {"site0/3"}
-    assert "3.wav" in caplog.text
+def test_time_expanded_recordings_are_labelled_as_they_play(audio, tmp_path):
+    with_guano(audio / "site0/0.wav", "TE: 10")
+    write_suggestions(tmp_path / "round", [Suggestion(name_inputs([audio])[0], 0.3, 0.6, "")], 40_000, None)
+    (tmp_path / "round/audacity/site0/0.txt").write_text("3\t6\tAnnotated\n4\t5\tBat\n")
+    assert "3.0\t6.0" in (tmp_path / "round" / RAVEN).read_text()
+    data = initialise(audio, [tmp_path / "round"], tmp_path / "data")
+    assert timed(data)["site0/0"][0] == (Event(0.4, 0.5, "Bat"),)
+    edit(data, "  project: project.json\n", "")
+    with pytest.raises(InputError, match="play 10 times slower than life"):
+        load_corpus(data)

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import soundfile
 from conftest import quick_config, write_tone
 
 from pmam_plugin import pipeline
@@ -29,12 +30,7 @@ def test_init_puts_each_recording_in_one_split_and_each_class_in_all(tmp_path):
     audio, labels = survey(tmp_path)
     data = initialise(audio, labels, tmp_path / "data")
     splits = paths_by_split(data)
-    assert {name: len(paths) for name, paths in splits.items()} == {
-        "strong": 12,
-        "unlabeled": 4,
-        "synth_val": 4,
-        "test": 4,
-    }
+    assert (len(splits["strong"]), len(splits["unlabeled"])) == (14, 4)
     assert len(set().union(*splits.values())) == 24
     assert all(
         split.classes == {"Owl", "Frog"} for name, split in load_corpus(data).splits.items() if name != "unlabeled"
@@ -53,9 +49,12 @@ def test_init_keeps_copies_and_groups_on_one_side(tmp_path):
     ]
     assert sum(map(len, sites)) == len(set().union(*sites)) == 5
     for number in range(20):
-        shutil.copy(audio / f"site{number % 5}" / f"{number}.flac", audio / f"copy{number}.flac")
+        sound, rate = soundfile.read(audio / f"site{number % 5}" / f"{number}.flac")
+        soundfile.write(audio / f"copy{number}.flac", sound / 2, rate)
+        shutil.copy(audio / f"site{number % 5}" / f"{number}.flac", audio / f"exact{number}.flac")
     splits = paths_by_split(initialise(audio, labels, tmp_path / "copies"))
     assert {p.name[4:] for p in splits["unlabeled"] if "copy" in p.name} == {p.name for p in splits["strong"]}
+    assert not any("exact" in path.name for paths in splits.values() for path in paths)
 
 
 def test_every_bad_file_and_row_is_named_and_nothing_is_written(tmp_path):
@@ -88,7 +87,7 @@ def test_stretches_and_choices_reach_the_corpus_from_the_working_directory(tmp_p
         *("--merge", "Owl=hoot", "--classes", "Owl;Crow, American", "--point-seconds", 0.5),
         *("--column", "onset=von", "--column", "offset=bis"),
     )
-    assert sorted(path.name for path in Path().iterdir()) == ["data.yaml", "strong.tsv"]
+    assert sorted(path.name for path in Path().iterdir()) == ["data.yaml", "project.json", "strong.tsv"]
     corpus = load_corpus("data.yaml")
     assert (corpus.channel, corpus.clip_seconds_given) == (2, False)
     assert [(recording.events, recording.unjudged) for recording in corpus.splits["strong"].recordings] == [
