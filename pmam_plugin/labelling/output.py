@@ -35,7 +35,7 @@ class Suggestion(NamedTuple):
 
 def write_suggestions(folder: Path, suggestions: Sequence[Suggestion], sample_rate: int, channel: int | None) -> None:
     """Write every file into `folder`. The suggestions come in order of worth; `sample_rate` is the model's."""
-    entries = _entries(suggestions, sample_rate)
+    entries = _entries(suggestions, sample_rate, channel)
     write_raven_sequence(folder / RAVEN_TABLE, entries)
     for entry in entries:
         for kind in LABEL_FORMATS:
@@ -59,10 +59,10 @@ def write_suggestions(folder: Path, suggestions: Sequence[Suggestion], sample_ra
         }
         for recording, onset, offset, reason, detections in suggestions
     ]
-    write_json(folder / MANIFEST, {"format": MANIFEST_FORMAT, "stretches": stretches})
+    write_json(folder / MANIFEST, {"format": MANIFEST_FORMAT, "channel": channel, "stretches": stretches})
 
 
-def _entries(suggestions: Sequence[Suggestion], sample_rate: int) -> list[Entry]:
+def _entries(suggestions: Sequence[Suggestion], sample_rate: int, channel: int | None) -> list[Entry]:
     marks: dict[Input, list[Event]] = {}
     for recording, onset, offset, _, detections in sorted(suggestions):
         suggested = [event._replace(label=event.label + SUGGESTED) for event in detections]
@@ -71,7 +71,7 @@ def _entries(suggestions: Sequence[Suggestion], sample_rate: int) -> list[Entry]
     for recording, events in marks.items():
         header = audio_header(recording.path)
         entry = Entry(recording, [], header.duration, min(header.sample_rate, sample_rate), events)
-        entries.append(replace(entry, time_expansion=header.time_expansion))
+        entries.append(replace(entry, time_expansion=header.time_expansion, channel=channel or 1))
     return entries
 
 
