@@ -51,8 +51,8 @@ def _source_of(part: object) -> list[str]:
 def _files_of(module: ModuleType | None, seen: Collection[ModuleType] = ()) -> set[str]:
     """All of its package. For a module in none, itself and those in its folder that it uses."""
     top = module and sys.modules.get(module.__name__.partition(".")[0])
-    if hasattr(top, "__path__"):
-        return {str(file) for folder in top.__path__ for file in Path(folder).rglob("*.py")}
+    if folders := getattr(top, "__path__", None):
+        return {str(file) for folder in folders for file in Path(folder).rglob("*.py")}
     if not (module and (file := getattr(module, "__file__", None))):
         return set()
     used = {inspect.getmodule(value) for value in vars(module).values()} - {module, *seen}

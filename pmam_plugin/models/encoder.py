@@ -76,9 +76,7 @@ class Encoder(nn.Module):
         else:
             frames = self._projected_frames(features)
         if self.cnn is not None:
-            assert mel is not None
-            local = self.cnn_projection(self.cnn(self.backbone.front_end.scaled(mel)))
-            frames = frames + self.cnn_weight * resample_time(local, self.grid.frames)
+            frames = frames + self.cnn_weight * resample_time(self.cnn_projection(self.cnn(mel)), self.grid.frames)
         return frames
 
     def pool(self, features: Tensor) -> Tensor:

@@ -96,7 +96,8 @@ class Trunk(nn.Module):
         """A dataset's batch, with the mel and the embeddings that this trunk reads. Augmentation comes next."""
         mel = batch.mel  # a dataset may have made it, and then need not give the audio
         if mel is None and self.reads_mel:
-            mel = self.mel(batch.audio, random_edges=random_mel_edges)
+            whole_frames = self.grid.samples // self.front_end.hop  # the baseline's front end gives one more
+            mel = self.mel(batch.audio, random_edges=random_mel_edges)[:, :whole_frames]
         embeddings = self.align(self._embeddings_of(batch)) if self.embedding_source else None
         return batch._replace(mel=mel, embeddings=embeddings, valid=self.attended_frames(batch.valid))
 

@@ -72,10 +72,6 @@ class PmamTrunk(Trunk):
     def backbone(self) -> Backbone:
         return self.encoder.backbone
 
-    def mel(self, audio: Tensor, *, random_edges: bool = False) -> Tensor:
-        mel_frames = audio.shape[1] // self.front_end.hop  # the baseline's front end gives one more
-        return super().mel(audio, random_edges=random_edges)[:, :mel_frames]
-
     def forward(self, batch: Batch, window_step: float | None = None, adapted_blocks: int = 0) -> Encoding:
         """Encode a batch from `prepare`. The caller runs `context`, as pretraining masks the frames first.
 

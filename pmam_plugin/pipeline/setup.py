@@ -65,7 +65,7 @@ class Setup:
 
     def records(self, run: RunContext, pretrained: Pretrained, *, finetunes: bool) -> Outcome:
         """The trunk, and the records of how it and the model came about."""
-        uses = {TRUNK: pretrained.data_use}
+        uses = {TRUNK: list(pretrained.data_use)}
         if finetunes:
             uses[MODEL] = [*pretrained.data_use, *self.labeller_use, *finetuning_uses(run)]
             uses[MODEL] += finetuning_uses(self.partner[0]) if self.partner else []
@@ -91,11 +91,11 @@ def open_run(
         log.info("%s", describe(corpus))
         derived = cluster.on_main(partial(_derive, config, corpus, data_file))
         second = partner_of(config)
-        second_derived = second and cluster.on_main(partial(_derive, second, corpus, data_file))
+        second_derived = cluster.on_main(partial(_derive, second, corpus, data_file)) if second else None
         folder = RunFolder(out, cluster, config.seed)
         with folder.claimed():
             run, initial = _begin(derived, folder)
-            partner = second_derived and _begin(second_derived, folder.for_partner())
+            partner = _begin(second_derived, folder.for_partner()) if second_derived else None
             choices = cluster.on_main(partial(_record_settings, derived, data_file, out / CONFIG))
 
             reuse = Reuse(run, initial, config, derived.corpus)

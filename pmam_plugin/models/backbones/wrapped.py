@@ -27,7 +27,8 @@ class Wrapped(Backbone):
         self.module = module
         self.front_end = front_end
         self.as_image = as_image
-        self.width = copy.deepcopy(self).cpu().eval()._measure_width(clip_seconds)
+        self.mel_frames = round(clip_seconds * front_end.sample_rate) // front_end.hop
+        self.width = copy.deepcopy(self).cpu().eval()._measure_width()
 
     @property
     def options(self) -> dict[str, Any]:  # type: ignore[override]
@@ -36,7 +37,7 @@ class Wrapped(Backbone):
         )
 
     def forward(self, mel: Tensor) -> Tensor:
-        mel = self.front_end.scaled(mel)
+        mel = self.front_end.scaled(mel[:, : self.mel_frames])
         frames = self.module(mel[:, None] if self.as_image else mel)
         if not isinstance(frames, Tensor) or frames.ndim != (4 if self.as_image else 3) or len(frames) != len(mel):
             given = list(frames.shape) if isinstance(frames, Tensor) else f"a {type(frames).__name__}"
@@ -44,15 +45,14 @@ class Wrapped(Backbone):
         return frames.transpose(1, 2).flatten(2) if self.as_image else frames
 
     @torch.no_grad()
-    def _measure_width(self, clip_seconds: float) -> int:
+    def _measure_width(self) -> int:
         name = type(self.module).__name__
-        mel_frames = round(clip_seconds * self.front_end.sample_rate) // self.front_end.hop
-        mel = torch.zeros(2, mel_frames, self.front_end.bands)
+        mel = torch.zeros(2, self.mel_frames, self.front_end.bands)
         try:
             width = self(mel).shape[2]
         except (RuntimeError, ValueError) as error:
             raise InputError(f"{name} fails on a mel of {self.front_end.bands} bands: {error}\n{SHAPES}") from error
         with suppress(RuntimeError, ValueError, AssertionError):  # a module may take only one length
-            if self(mel[:, : mel_frames // 2]).shape[2] != width:
+            if self(mel[:, : self.mel_frames // 2]).shape[2] != width:
                 raise InputError(f"{name} gives frames whose width changes with the length of the clip. {SHAPES}")
         return width

@@ -6,7 +6,7 @@ from typing import Any
 
 from pmam_plugin.config import Config
 from pmam_plugin.config.migration import fingerprinted
-from pmam_plugin.config.model import ModelSettings
+from pmam_plugin.config.model import NetworkSettings
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import POSTPROCESSORS
 from pmam_plugin.files import TRUNK, content_fingerprint, fingerprint
@@ -29,7 +29,7 @@ def initial_trunk(folder: RunFolder, config: Config, clip_seconds: float) -> Sta
     return folder.stage("initial", inputs, partial(_on_main, folder, config, clip_seconds))
 
 
-def network_code(settings: ModelSettings) -> dict[str, str]:
+def network_code(settings: NetworkSettings) -> dict[str, str]:
     """For a fingerprint: digests of the network's parts that come from other packages."""
     code = BACKBONES.plugin_code(settings.backbone.name)
     if settings.cnn:

@@ -26,7 +26,7 @@ from pmam_plugin.prototypes.diagnosis import count_alive, prototype_usage
 from pmam_plugin.training.inference import fit_position_norm, store_arrays
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.losses import OBJECTIVES
-from pmam_plugin.training.masked_prediction import MaskedPrediction, MaskedReconstruction
+from pmam_plugin.training.masked_prediction import MaskedPrediction, MaskedReconstruction, lora_layers
 from pmam_plugin.training.phase import Phase
 from pmam_plugin.training.pseudo_labels import PseudoLabeller, clustered_layer
 
@@ -136,11 +136,22 @@ def _masked_stage(run: RunContext, previous: Stage, prototypes: Stage | None, nu
         **phase_inputs(run),
         **_common_inputs(run),
     }
+    if prototypes and _learns_without_lora(run, previous):
+        inputs["backbone"] = "learns"
     # A run that lacks the memory to fine-tune keeps its pretraining when it is given more parts to a batch.
     earlier = dict(inputs)
     inputs.pop("accumulate", None)
     work = partial(_train_masked, run, name, previous, prototypes)
     return run.stage(name, inputs, work, backbone_revision(previous), earlier)
+
+
+def _learns_without_lora(run: RunContext, start: Stage) -> bool:
+    """Whether LoRA is asked for and finds nothing to adapt. Release 0.2.0 left such a backbone frozen."""
+    lora = run.config.pretrain.lora
+    if not (lora and lora.blocks):
+        return False
+    trunk = load_pmam_trunk(start)
+    return not (trunk.embedding_source or lora_layers(trunk.backbone, lora.blocks))
 
 
 def _train_masked(run: RunContext, name: str, previous: Stage, prototypes: Stage | None, folder: Path) -> None:
