@@ -1,6 +1,5 @@
 """The stock trainer's CodeCarbon file for training, with rows for the pretraining and for every attempt."""
 
-import io
 import logging
 import sys
 from pathlib import Path
@@ -38,8 +37,9 @@ def count_all_energy(recipe: Tree, folder: Path, earlier: str, country: str) -> 
 
     stock_class: Any = recipe["SEDTask4"]
     path = folder / ENERGY / TRAINING_ENERGY
-    earlier = read_text(path) if path.exists() else earlier
-    earlier_rows = [pd.read_csv(io.StringIO(earlier))] if earlier else []
+    if earlier and not path.exists():
+        write_text(path, earlier)
+    earlier_rows = [pd.read_csv(path)] if path.exists() else []
 
     class AllAttempts(BaseOutput):
         """The recipe's own file is written only when training ends, which a requeued attempt never sees."""
@@ -67,7 +67,7 @@ def count_all_energy(recipe: Tree, folder: Path, earlier: str, country: str) -> 
                 self._is_measuring = False  # SLURM's signal saves a checkpoint too, and can come in the middle
                 self.tracker_train.flush()
                 self._is_measuring = True
-            checkpoint.setdefault(RECORD, {})["energy"] = read_text(path) if path.exists() else earlier
+            checkpoint.setdefault(RECORD, {})["energy"] = read_text(path) if path.exists() else ""
 
         def on_train_end(self) -> None:
             self._is_measuring = False

@@ -76,7 +76,7 @@ class VersionFolder:
     def use_in(self, recipe: Tree, record: Tree, most_steps: int | None) -> None:
         """Make the recipe write here, with `record` in each checkpoint and `most_steps` in an epoch."""
         lightning = recipe["pl"]
-        logger = recipe["TensorBoardLogger"](self.path.parent, "", self.path.name)
+        logger = recipe["TensorBoardLogger"](self.path.parent, "", int(self.path.name.removeprefix("version_")))
 
         def trainer(**options: Any) -> Any:
             if most_steps:

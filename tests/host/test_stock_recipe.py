@@ -161,6 +161,13 @@ def test_our_settings_reach_the_stock_trainer_and_its_model_knows_its_training_a
     assert len(read_score_folder(pmam_run / "metrics_test/teacher/raw")) > 20
 
 
+def test_compare_gives_the_stock_trainers_own_ranking_score(pmam_run):
+    figures, (system,) = logged(pmam_run), load_systems([pmam_run]).systems
+    theirs = figures["test/teacher/psds1/sed_scores_eval"] + figures["test/teacher/segment_mpauc/sed_scores_eval"]
+    ranking = system.mean("median", "ranking")
+    assert ranking.resampled.min() < ranking.value == pytest.approx(theirs, abs=1e-4)
+
+
 # The recipe with a first epoch that validates best, and a test that notes its weights in place of scoring them. In the
 # epoch STOP_IN it gets SLURM's signal, and is then killed.
 SCRIPTED_RECIPE = """
@@ -261,6 +268,7 @@ def test_a_checkpoint_alone_resumes_the_crnn_on_its_cleaned_lists(slurm_job, con
 def test_the_recipe_writes_evaluation_scores_from_a_pmam_checkpoint(checkout, pmam_run, conf):
     """Into --log_dir, and with --pmam left out."""
     run = run_recipe(checkout, conf, checkout.parent / "eval", "--eval_from_checkpoint", pmam_run / "last.ckpt")
+    assert read_data_use(run / "pmam_model") == read_data_use(pmam_run / "pmam_model")
     folder = run / "metrics_test/teacher_scores/postprocessed"
     assert list(read_score_folder(folder)) == [r.id for r in load_corpus(conf).splits["strong"].recordings]
 
