@@ -26,7 +26,7 @@ def predict(
     classes: Classes = None,
     scores: Annotated[bool, Option(help="Write the frame scores.")] = True,
     plot: Annotated[bool, Option("--plot", help="Also draw each recording with its events.")] = False,
-    channel: Annotated[int | None, Option(help="Use this one alone, counted from 1.")] = None,
+    channel: Annotated[int | None, Option(help="Counted from 1; by default as in training.")] = None,
     device: Annotated[str | None, Option(help="cpu, cuda:1, or cuda:0,cuda:1; by default a GPU, if any.")] = None,
     processes: Annotated[int | None, Option(help="To share the files; by default one for each device.")] = None,
     shard: Annotated[str, Option(help="K/N does the K-th of N shares; slurm takes it from a job array.")] = "1/1",

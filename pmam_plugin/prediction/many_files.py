@@ -1,11 +1,13 @@
 """Several files through one detector, so that short ones fill batches together."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from pmam_plugin.audio.decoding import audio_header, stream_audio
 from pmam_plugin.audio.finding import Input
+from pmam_plugin.audio.readers.header import Header
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.postprocess import Postprocessing
 from pmam_plugin.prediction.scorer import NO_AUDIO
@@ -29,13 +31,17 @@ class Failure(NamedTuple):
 
 
 def detect_in_files(
-    engines: Sequence[Engine], recordings: Iterable[Input], chosen: Postprocessing, channel: int | None = None
+    engines: Sequence[Engine],
+    recordings: Iterable[Input],
+    chosen: Postprocessing,
+    channel: int | None = None,
+    header: Callable[[Path], Header] = audio_header,
 ) -> Iterator[Progress | Failure]:
     """The files' scores and events, a stretch at a time. One file is finished before the next has any progress."""
     under_way: deque[tuple[Input, Stream]] = deque()
     for recording in recordings:
         try:
-            scores = ScoreStream(engines, audio_header(recording.path).sample_rate, recording.path)
+            scores = ScoreStream(engines, header(recording.path).sample_rate, recording.path)
             under_way.append((recording, Stream(scores, chosen)))
             for chunk in stream_audio(recording.path, None, channel):
                 scores.feed(chunk)

@@ -1,6 +1,7 @@
 import os
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -144,6 +145,19 @@ def test_raven_and_audacity_get_labels_unquoted_and_times_as_they_play_them(tmp_
     write_raven(tmp_path / "b.txt", entry)
     assert (tmp_path / "a.txt").read_text() == '0.100000\t0.200000\tBat "A" feeding\n'
     assert (tmp_path / "b.txt").read_text().endswith('\t0.1\t0.2\t0.0\t8000.0\ta.wav\tBat "A" feeding\t1.0\n')
+
+
+@pytest.mark.parametrize(("undoes", "seconds"), [(True, 2), (False, 4)])
+def test_a_time_expanded_file_is_taken_as_the_model_was_trained(detector, tmp_path, undoes, seconds):
+    path = bursts(tmp_path / "audio/a.wav", 0, 4)
+    text = b"GUANO|Version: 1.0\nTE: 2\nTimestamp: 2024-06-01T21:00:00\n".ljust(100)
+    content = path.read_bytes()[8:] + b"guan" + len(text).to_bytes(4, "little") + text
+    path.write_bytes(b"RIFF" + len(content).to_bytes(4, "little") + content)
+    predict(replace(detector, undoes_time_expansion=undoes), [path], tmp_path / "found")
+    assert durations(tmp_path / "found") == {"a.wav": seconds}
+    assert max(float(row["End Time (s)"]) for row in rows_of(tmp_path / "found/all.selections.txt")) == 4
+    assert rows_of(tmp_path / "found/events.tsv")[0]["datetime"] == "2024-06-01T21:00:00.000"
+    assert ResultsFolder(tmp_path / "found").results()[0].slowdown() == seconds / 2
 
 
 def test_thresholds_are_raised_and_taken_back_without_the_audio(detector, tmp_path, pmam):

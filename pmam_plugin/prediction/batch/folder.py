@@ -139,7 +139,7 @@ class ResultsFolder:
         named = []
         for entry in new:
             before = begun.get((entry.recording.path, entry.opening))
-            if before and before.duration < entry.duration:
+            if before and before.stamp[0] < entry.stamp[0]:
                 named.append(replace(entry, recording=before.recording))
             else:
                 named.append(replace(entry, recording=_claim_name(entry.recording, taken)))

@@ -32,8 +32,7 @@ def upgrade(folder: Path, journal: Journal, outputs: Outputs, classes: Sequence[
             outputs.adopt(formats.own_file(kind, entry.recording), formats.WRITERS[kind], entry)
         with suppress(InputError):
             if entry.stamp == file_stamp(entry.recording.path):
-                now = Entry.before_scoring(entry.recording)
-                journal.append(now.with_results_of(entry) if now.time_expansion == 1 else now)  # it was too slow
+                journal.append(Entry.before_scoring(entry.recording).with_results_of(entry))
     return columns
 
 

@@ -84,7 +84,7 @@ def write_plot(path: Path, entry: Entry) -> None:
     """A spectrogram with the events under it."""
     from pmam_plugin.report import figures
 
-    chunks = stream_audio(entry.recording.path, entry.sample_rate)
+    chunks = stream_audio(entry.recording.path, round(entry.sample_rate * entry.slowdown()))
     decibels = figures.overview_spectrogram(chunks, round(entry.duration * entry.sample_rate))
     with replacing(path) as draft, warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
         title = entry.recording.path.name

@@ -61,7 +61,9 @@ class Entry:
     def with_results_of(self, other: "Entry") -> "Entry":
         """The same file, with the name and the events of an earlier entry."""
         named = other.recording._replace(path=self.recording.path)
-        results = {key: getattr(other, key) for key in ("duration", "sample_rate", "events", "is_scored")}
+        results = {
+            key: getattr(other, key) for key in ("duration", "sample_rate", "events", "is_scored", "time_expansion")
+        }
         return replace(self, recording=named, **results)
 
     @property
@@ -73,6 +75,10 @@ class Entry:
         """Its start and its site."""
         path = self.recording.path
         return origins.start(path, self.start), origins.site(path, self.given_as or self.recording.name)
+
+    def slowdown(self) -> float:
+        """Its seconds for each true one. It is not 1 if the model takes time-expanded files as they are stored."""
+        return audio_header(self.recording.path).time_expansion / self.time_expansion
 
     def is_there(self) -> bool:
         """Whether its path still holds this recording."""

@@ -1,5 +1,6 @@
 """Working through recordings, where a bad one stops nothing but itself and a kill loses only the file at hand."""
 
+import functools
 import itertools
 import logging
 import math
@@ -167,12 +168,12 @@ def _scored(
     """Each recording's entry, once its scores and the files that it had already are up to date."""
     chosen = detector.chosen(job.method)
     by_recording = {entry.recording: entry for entry in entries}
-    highest_rate = max(member.grid.sample_rate for member in detector.members)
+    header = functools.cache(detector.header)
     draft = job.drafts / uuid.uuid4().hex
     events: list[Event] = []
     engines = detector.engines()
     with sharing_cores(engines, _threads(detector, entries)):
-        for step in detect_in_files(engines, list(by_recording), chosen, detector.channel):
+        for step in detect_in_files(engines, list(by_recording), chosen, detector.channel, header):
             entry = by_recording[step.recording]
             if isinstance(step, Failure):
                 yield replace(entry, fault=str(step.error))
@@ -183,21 +184,32 @@ def _scored(
             events += step.update.events
             if job.scores:
                 write_scores(draft, raw.only(chosen.filters), append=not begins)
-            if not step.finished:
-                bar.set_postfix_str(f"{entry.recording.name}: {raw.end / entry.duration:.0%}", False)
+            taken_as = header(entry.recording.path)
+            if step.finished:
+                scored = replace(
+                    entry,
+                    duration=raw.end,
+                    sample_rate=min(taken_as.sample_rate, max(engine.grid.sample_rate for engine in engines)),
+                    time_expansion=taken_as.time_expansion,
+                    channel=detector.channel or 1,
+                    events=sorted(events),
+                    is_scored=True,
+                )
+                yield _put_in_place(job, folder, entry, scored, draft)
+            else:
+                bar.set_postfix_str(f"{entry.recording.name}: {raw.end / taken_as.duration:.0%}", False)
                 bar.update(0)
-                continue
-            is_new = not entry.is_scored
-            if is_new:
-                entry = replace(entry, sample_rate=min(entry.sample_rate, highest_rate), channel=detector.channel or 1)
-                entry = replace(entry, duration=raw.end, events=sorted(events), is_scored=True)
-                if earlier := job.unidentified.recognise(entry):
-                    entry, is_new = entry.with_results_of(earlier), False
-                else:
-                    folder.write_own_files(entry, folder.present(entry, WRITERS))
-            if job.scores and (is_new or folder.missing(entry, ["scores"])):
-                folder.outputs.place(own_file("scores", entry.recording), draft)
-            yield entry
+
+
+def _put_in_place(job: _Job, folder: ResultsFolder, before: Entry, scored: Entry, scores: Path) -> Entry:
+    """A recording that had events already keeps them, and gains only its scores."""
+    earlier = before if before.is_scored else job.unidentified.recognise(scored)
+    entry = scored.with_results_of(earlier) if earlier else scored
+    if not earlier:
+        folder.write_own_files(entry, folder.present(entry, WRITERS))  # those of a file that has grown
+    if job.scores and (not earlier or folder.missing(entry, ["scores"])):
+        folder.outputs.place(own_file("scores", entry.recording), scores)
+    return entry
 
 
 def _threads(detector: Detector, entries: Sequence[Entry]) -> int:

@@ -138,7 +138,7 @@ def _label_rows(judged: Sequence[tuple[Detection, bool]]) -> Iterator[list[objec
         if not entry.is_there():
             gone.add(entry.recording.name)
             continue
-        span = [str(entry.recording.path), round(event.onset, TIME_DECIMALS), round(event.offset, TIME_DECIMALS)]
+        span = [str(entry.recording.path), *(round(time / entry.slowdown(), TIME_DECIMALS) for time in event[:2])]
         yield [*span, f"{Mark.ANNOTATED.value}: {event.label}"]
         if is_right:
             yield [*span, event.label]

@@ -62,7 +62,9 @@ def _item(detection: Detection, channel: int | None) -> dict[str, object]:
     speed = playback_speed(sample_rate)
     start = max(event.onset - CONTEXT * speed, 0)
     stop = min(event.offset + CONTEXT * speed, start + LONGEST * speed, entry.duration)
-    samples = soxr.resample(read_stretch(path, start, stop, channel), audio_header(path).sample_rate, sample_rate)
+    slowdown = entry.slowdown()
+    recorded = read_stretch(path, start / slowdown, stop / slowdown, channel)
+    samples = soxr.resample(recorded, audio_header(path).sample_rate / slowdown, sample_rate)
     return {
         "key": detection.key,
         "label": event.label,
