@@ -120,7 +120,7 @@ def adapted_training(training: Tree, config: Config, *, fast_dev_run: bool = Fal
         "validation_interval": ("finetune.validate_every", settings.validate_every),
         "ema_factor": ("finetune.ema", settings.ema),
     }
-    adapted = training | {"seed": config.seed}
+    adapted: Tree = training | {"seed": config.seed}
     for key, (setting, value) in ours.items():
         if config.is_given_by_hand(setting) or training[key] == STOCK_DEFAULTS[key]:
             adapted[key] = value

@@ -144,15 +144,12 @@ def _mpaucs(folders: Sequence[ScoredFolder], notes: list[str]) -> dict[ScoredFol
     chunks = next((reference for reference in references if reference and reference.fingerprint() in used), None)
     if used and not chunks:
         notes.append("mpAUC has no intervals, as MAESTRO's labels are no longer where the runs' configs say.")
-    return {
-        folder: {
-            method: Estimate(
-                metrics["mpauc"], chunks and resampled_mpauc(folder.maestro_scores(method, chunks), chunks)
-            )
-            for method, metrics in by_method.items()
-        }
-        for folder, by_method in found.items()
-    }
+    estimates: dict[ScoredFolder, dict[str, Estimate]] = {folder: {} for folder in folders}
+    for folder in folders:
+        for method, metrics in found[folder].items():
+            resampled = resampled_mpauc(folder.maestro_scores(method, chunks), chunks) if chunks else None
+            estimates[folder][method] = Estimate(metrics["mpauc"], resampled)
+    return estimates
 
 
 def _references(folders: Sequence[ScoredFolder], labels: Path | None, durations: Path | None) -> dict[Path, Reference]:
