@@ -84,17 +84,9 @@ class CrnnTrunk(Trunk):
         frames = self.drop_stretch(embeddings[:, : self.embedding_steps])
         if self.cnn:
             assert mel is not None
-            local = resample_time(self.cnn(_min_max_scaled(mel[:, : self.mel_frames])), self.embedding_steps)
+            local = resample_time(self.cnn(self.baseline_mel.scaled(mel[:, : self.mel_frames])), self.embedding_steps)
             frames = torch.cat([self.drop_stretch(local), frames], 2)
         return fit_length(self.dropout(self.recurrent(self.merge(self.dropout(frames)))), self.grid.frames)
-
-
-def _min_max_scaled(decibels: Tensor) -> Tensor:
-    """Each clip of `[B,M,bands]` from -1 to 1."""
-    decibels = decibels.clamp(-50, 80)
-    lowest = decibels.amin((1, 2), keepdim=True)
-    highest = decibels.amax((1, 2), keepdim=True)
-    return (decibels - lowest) / (highest - lowest + 1e-8) * 2 - 1
 
 
 class Crnn(Network):
