@@ -250,7 +250,7 @@ class Detector:
         """By file name, the events in each of these files, and in each audio file in these folders."""
         recordings = name_inputs(map(Path, inputs))
         events: dict[str, list[Event]] = {recording.name: [] for recording in recordings}
-        for step in detect_in_files(self.engines(), recordings, self.chosen(method), self.channel):
+        for step in detect_in_files(self.engines(), recordings, self.chosen(method), self.channel, self.header):
             if isinstance(step, Failure):
                 raise step.error
             events[step.recording.name] += step.update.events
