@@ -45,6 +45,7 @@ FORMATS_READ = (
     "We read Audacity's label files, Raven's and BirdNET's tables, and tables with the columns filename, onset, offset "
     "and event_label, or filename and event_labels, all as .txt, .tsv or .csv."
 )
+ONSETS_HINT = "If it gives onsets alone, say how long the events are with --point-seconds."
 COLUMNS = (
     "filename",
     *TIME_COLUMNS,
@@ -146,8 +147,8 @@ def read_label_file(path: Path, faults: Faults, layout: Layout, *, takes_onsets:
         file = _from_table(_table_in(path, lines, first, layout, takes_onsets), faults, layout)
     if file.has_onsets_only and not takes_onsets:
         raise InputError(
-            f"{path}: has no offset column, and needs one for both onset and offset (or duration). If it gives onsets "
-            f"alone, say how long the events are with --point-seconds. {naming_hint('offset')}"
+            f"{path}: has no offset column, and needs one for both onset and offset (or duration). "
+            f"{naming_hint('offset')} {ONSETS_HINT}"
         )
     return _with_classes(replace(file, in_samples=layout.in_samples), layout.label) if file.is_timed else file
 
@@ -158,12 +159,13 @@ def _table_in(path: Path, lines: list[str], first: str, layout: Layout, takes_on
     for required in ("event_label", "onset"):
         if table := find_table(path, lines, [required], COLUMNS, layout.columns):
             return table
-    if takes_onsets and (onset := ONSET_LINE.fullmatch(first)):
+    if onset := ONSET_LINE.fullmatch(first):
+        if not takes_onsets:
+            raise NotLabelsError(f"{path}: begins {first[:100]!r}. {ONSETS_HINT}")
         return headerless_table(path, lines, {"onset": 0, "event_label": 1} if onset["label"] else {"onset": 0})
     raise NotLabelsError(
         f"{path}: found no column of classes in it; it begins {first[:100]!r}. {FORMATS_READ} "
-        f"{naming_hint('event_label')} If it has no header, give the columns' numbers, as in --column onset=1. "
-        "If it gives onsets alone, say how long the events are with --point-seconds."
+        f"{naming_hint('event_label')} If it has no header, give the columns' numbers, as in --column onset=1."
     )
 
 
