@@ -17,6 +17,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from pmam_plugin.config.runtime import RuntimeSettings
+from pmam_plugin.errors import InputError
 from pmam_plugin.files import replacing
 from pmam_plugin.kernels.switch import speedups
 from pmam_plugin.training.cluster.processes import Cluster
@@ -117,6 +118,8 @@ def fit(
         callbacks: More of Lightning's callbacks.
     """
     cluster = cluster or Cluster(RuntimeSettings())
+    if (phase.plan.rank, phase.plan.world) != (cluster.rank, cluster.world):  # all would train on the same clips
+        raise InputError("The BatchPlan needs rank=cluster.rank and world=cluster.world.")
     phase.use_runtime(cluster.settings, cluster.workers)
     loggers = [logger] if logger else []
     if logs:

@@ -8,7 +8,7 @@ from torch import nn
 from pmam_plugin.config.runtime import RuntimeSettings
 from pmam_plugin.config.settings import PhaseSettings, PretrainSettings
 from pmam_plugin.data.sampling import BatchPlan
-from pmam_plugin.errors import TrainingError
+from pmam_plugin.errors import InputError, TrainingError
 from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.loop import fit
 from pmam_plugin.training.optimiser import ParameterGroup
@@ -77,3 +77,10 @@ def test_of_the_long_phases_only_pretraining_is_compiled_unasked(monkeypatch, se
     phase.use_runtime(RuntimeSettings(compile=wanted), 0)
     phase.on_train_start()
     assert phase.compiles == compiles
+
+
+def test_a_plan_for_one_process_is_refused_on_several():
+    cluster = Cluster(RuntimeSettings(gpus=0))
+    cluster.world = 2
+    with pytest.raises(InputError, match=r"world=cluster\.world"):
+        fit(Regression(), cluster)
