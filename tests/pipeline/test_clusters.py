@@ -91,7 +91,7 @@ def test_each_node_measures_its_own_gpus_and_all_are_collected(monkeypatch, tmp_
             trackers.append(self)
 
         def __exit__(self, *_):
-            Path(self.output_dir, self.output_file).write_text("energy_consumed\n1\n")
+            self.output_handlers[0].out(SimpleNamespace(run_id="attempt", values={"energy_consumed": 1}), None)
 
     monkeypatch.setattr("codecarbon.OfflineEmissionsTracker", Tracker)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: SimpleNamespace(uuid=f"card{index}"))
