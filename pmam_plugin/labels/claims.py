@@ -88,7 +88,8 @@ def remainder(earlier: Claim, present: Sequence[Claim], names: ClassNames) -> Cl
     present = [claim for claim in present if claim.is_timed == earlier.is_timed]
     own_file = [claim for claim in present if claim.file == earlier.file]
     whole = [claim for claim in present if not claim.stretches(names)]
-    if not earlier.stretches(names):
+    marks = earlier.stretches(names)
+    if not marks:
         has_moved = whole and earlier.classes(names) <= set().union(*(claim.classes(names) for claim in whole))
         return None if own_file or has_moved else earlier
     if any(claim in whole for claim in own_file):
@@ -97,8 +98,7 @@ def remainder(earlier: Claim, present: Sequence[Claim], names: ClassNames) -> Cl
     lost = [
         label.stretch
         for label, meaning in earlier.meanings(names)
-        if meaning in earlier.stretches(names)
-        and not any(overlaps(label.stretch, stretches.get(meaning, [])) for stretches in given)
+        if meaning in marks and not any(overlaps(label.stretch, stretches.get(meaning, [])) for stretches in given)
     ]
     lost = union(lost, math.inf)
     return replace(earlier, labels=[one for one in earlier.labels if overlaps(one.stretch, lost)]) if lost else None

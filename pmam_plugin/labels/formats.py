@@ -150,6 +150,8 @@ def read_label_file(path: Path, faults: Faults, layout: Layout, *, takes_onsets:
             f"{path}: has no offset column, and needs one for both onset and offset (or duration). "
             f"{naming_hint('offset')} {ONSETS_HINT}"
         )
+    if layout.in_samples:
+        _refuse_grouped_digits(file.rows)
     return _with_classes(replace(file, in_samples=layout.in_samples), layout.label) if file.is_timed else file
 
 
@@ -159,7 +161,7 @@ def _table_in(path: Path, lines: list[str], first: str, layout: Layout, takes_on
     for required in ("event_label", "onset"):
         if table := find_table(path, lines, [required], COLUMNS, layout.columns):
             return table
-    if onset := ONSET_LINE.fullmatch(first):
+    if onset := ONSET_LINE.fullmatch(first.replace('"', "")):
         if not takes_onsets:
             raise NotLabelsError(f"{path}: begins {first[:100]!r}. {ONSETS_HINT}")
         return headerless_table(path, lines, {"onset": 0, "event_label": 1} if onset["label"] else {"onset": 0})
@@ -226,6 +228,14 @@ def _in_own_file(row: Row) -> Row:
     if "offset" in row.cells:
         times["offset"] = str(round(onset + row.seconds("offset") - row.seconds("onset"), 9))
     return _with_cells(row, **times)
+
+
+def _refuse_grouped_digits(rows: Sequence[Row]) -> None:
+    """8,000 samples would be read as 8."""
+    for row in rows:
+        for column in TIME_COLUMNS:
+            if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", row.cells.get(column, "")):
+                raise row.error(f"{column} is '{row.cells[column]}'. Write samples as whole numbers, in digits alone.")
 
 
 def _refuse_unexplained_confidences(table: Table, rows: Sequence[Row]) -> None:

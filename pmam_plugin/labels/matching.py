@@ -21,9 +21,11 @@ class NameIndex:
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._by_stem = defaultdict(list)
+        self._by_path = defaultdict(list)
         self.folders: set[str] = set()
         for path in paths:
             self._by_stem[_stem(path)].append(path)
+            self._by_path[folded(clip_id(path))].append(path)
             self.folders.update(folders_of(path))
 
     def namesakes(self, name: str) -> list[str]:
@@ -40,7 +42,9 @@ class NameIndex:
         """
         theirs = set(folders_of(name))
         by_fit = defaultdict(list)
-        for path in self.namesakes(name):
+        # A season may have thousands of namesakes, so a whole path is looked up first.
+        exact = self._by_path.get(folded(clip_id(name))) if theirs or is_complete else None
+        for path in exact or self.namesakes(name):
             ours = set(folders_of(path))
             if theirs <= ours or (ours <= theirs and not is_complete):
                 is_spelled_out = folded(f"/{name}").endswith((folded(f"/{path}"), folded(f"/{clip_id(path)}")))

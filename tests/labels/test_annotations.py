@@ -223,6 +223,11 @@ def test_onsets_samples_and_files_with_no_class_are_read_only_when_the_user_says
             read({"other.txt": text})
 
 
+def test_samples_with_a_thousands_separator_are_refused(read):
+    with pytest.raises(InputError, match="line 1: onset is '8,000'"):
+        read({"other.txt": "8,000\t12,000\tOwl\n"}, in_samples=True)
+
+
 def test_a_raven_selection_on_another_channel_is_no_event(read, audio, caplog):
     text = f"{RAVEN}\tSpecies{selection()}\tOwl\n2\tSpectrogram 1\t2\t1.5\t1.75\t0\t900\tOwl\n"
     assert read({"other.txt": text}, channel=1).timed == {audio / "other.wav": TimedLabels([OWL], [(1.5, 1.75)])}
