@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from pmam_plugin.audio.finding import find_files
 from pmam_plugin.errors import InputError
@@ -31,7 +30,8 @@ def write_scores(path: Path, scores: Scores, *, append: bool = False) -> None:
         if not append:
             header = ["onset", "offset", *map(as_text, scores.classes)]
             csv.writer(file, delimiter="\t", lineterminator="\n").writerow(header)
-        file.write(row * len(cells) % tuple(cells.ravel().tolist()))
+        for numbers in cells.tolist():  # a row at a time, so that the threads that score can run in between
+            file.write(row % tuple(numbers))
 
 
 def write_score_folder(folder: Path, scores: Mapping[str, Scores]) -> None:
@@ -42,6 +42,8 @@ def write_score_folder(folder: Path, scores: Mapping[str, Scores]) -> None:
 
 def read_scores(path: str | Path) -> Scores:
     """One clip's scores. The times' columns are found as a label table's are, and a column with no name is ignored."""
+    import pandas as pd  # here, so that `predict` starts without it
+
     try:
         table = _find_header(Path(path))
         cells = _read_cells(table)
@@ -82,6 +84,8 @@ def _find_header(path: Path) -> Table:
 
 
 def _read_cells(table: Table) -> np.ndarray:
+    import pandas as pd
+
     decimal_comma = table.delimiter != "," and any("," in line for line in table.body)
     cells = pd.read_csv(
         table.path,

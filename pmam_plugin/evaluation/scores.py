@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from pmam_plugin.labels.events import Event
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TIME_DECIMALS = 6  # sed_scores_eval's
 
@@ -104,8 +106,10 @@ class Scores:
         spans = zip(self.boundaries[edges].reshape(-1, 2).tolist(), columns[::2], strict=True)
         return sorted(Event(onset, offset, self.classes[column]) for (onset, offset), column in spans)
 
-    def table(self, classes: Sequence[str] | None = None) -> pd.DataFrame:
+    def table(self, classes: Sequence[str] | None = None) -> "pd.DataFrame":
         """The data frame that sed_scores_eval takes: `onset`, `offset`, and a column for each of `classes` or all."""
+        import pandas as pd  # here, so that `predict` starts without it
+
         names = list(classes or self.classes)
         values = self.values[:, [self.classes.index(name) for name in names]]
         columns = np.column_stack([self.boundaries[:-1], self.boundaries[1:], values])
