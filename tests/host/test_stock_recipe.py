@@ -15,6 +15,7 @@ import pytest
 import torch
 import yaml
 from conftest import QUICK, quick_config, random_batch, results_of, shared
+from gpu import simulated_gpu
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pmam_plugin import pipeline, recipe
@@ -372,3 +373,16 @@ def test_beats_equals_the_baselines(checkout, tmp_path):
         torch.testing.assert_close(
             Beats.pretrained(str(tmp_path / "beats.pt")).eval().embed(audio), theirs.mT, atol=1e-3, rtol=0
         )
+
+
+@simulated_gpu.needs_simulator
+def test_the_pmam_flag_runs_to_its_end_on_a_simulated_gpu(checkout, conf, tmp_path):
+    arguments = ["--conf_file", conf, "--log_dir", tmp_path / "pmam", "--gpus", "1", "--pmam", "demo", "--pmam_set"]
+    arguments += [setting for setting in QUICK if not setting.startswith(("runtime", "postprocess"))]
+    arguments += ["pretrain.iterations=1", "model.frame_length=0.16", "runtime.workers=0"]
+    arguments += ["finetune={batch: {synth: 2}, full: {epochs: 1}, validate_every: 2}"]
+    run_python(checkout, simulated_gpu.__file__, "train_pretrained.py", *arguments)
+    assert results_of(tmp_path / "pmam/pmam")["hardware"]["accelerator"] == "cuda"
+    tested = [value for tag, value in logged(tmp_path / "pmam/version_0").items() if tag.startswith("test/")]
+    assert len(tested) > 20 and np.isfinite(tested).all()
+    assert Detector.load(tmp_path / "pmam/version_0/pmam_model").classes
