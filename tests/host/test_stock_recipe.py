@@ -363,7 +363,7 @@ def test_a_stock_checkpoint_gives_the_stock_outputs(checkout, stock_run, conf, t
         ["--conf_file", str(conf), "--log_dir", str(tmp_path), "--test_from_checkpoint", str(stock_run / "last.ckpt")]
     )
     run, stock = load_systems([tmp_path / "test", stock_run], dcase=True).systems
-    assert run.runs[0].methods["median"].psds2 == pytest.approx(stock.runs[0].methods["median"].psds2, abs=0.02)
+    assert run.mean("median", "psds2").value == pytest.approx(stock.mean("median", "psds2").value, abs=0.02)
 
 
 def test_beats_equals_the_baselines(checkout, tmp_path):
