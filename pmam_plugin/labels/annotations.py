@@ -16,7 +16,7 @@ from pmam_plugin.labels.desed import check_times, labels_of, read_event
 from pmam_plugin.labels.events import Event
 from pmam_plugin.labels.formats import LabelFile, Layout
 from pmam_plugin.labels.matching import Catalogue, folders_of
-from pmam_plugin.labels.sources import Mention, Sources
+from pmam_plugin.labels.sources import LabelFiles, Mention
 from pmam_plugin.labels.suggestions import SuggestionRound, checked_labels, is_stretch, mistyped_mark
 from pmam_plugin.labels.tables import Row
 from pmam_plugin.labels.tags import TagReader
@@ -54,7 +54,7 @@ class LabelReader:
         self.gone: set[str] = set()
         """Names in the labels of recordings that are no longer there."""
         self._faults = Faults()
-        self._sources = Sources(catalogue, self._faults, takes_onsets=bool(point_seconds))
+        self._sources = LabelFiles(catalogue, self._faults, takes_onsets=bool(point_seconds))
         self._earlier = by_recording(earlier)
         self._earlier_by_stem = defaultdict(list)
         for claim in earlier:

@@ -95,17 +95,20 @@ def remainder(earlier: Claim, present: Sequence[Claim], names: ClassNames) -> Cl
     if any(claim in whole for claim in own_file):
         return None
     given = [claim.stretches(names) for claim in present]
-    lost = [
-        label.stretch
-        for label, meaning in earlier.meanings(names)
-        if meaning in marks and not any(overlaps(label.stretch, stretches.get(meaning, [])) for stretches in given)
-    ]
-    lost = union(lost, math.inf)
-    return replace(earlier, labels=[one for one in earlier.labels if overlaps(one.stretch, lost)]) if lost else None
+    lost, replaced = [], []
+    for label, meaning in earlier.meanings(names):
+        if meaning in marks:
+            is_given = any(overlaps(label.stretch, stretches.get(meaning, [])) for stretches in given)
+            (replaced if is_given else lost).append(label.stretch)
+    if not lost:
+        return None
+    lost, replaced = union(lost, math.inf), union(replaced, math.inf)
+    labels = [one for one in earlier.labels if overlaps(one.stretch, lost) or not overlaps(one.stretch, replaced)]
+    return replace(earlier, labels=labels)
 
 
 @dataclass(frozen=True)
-class Coverage:
+class ClassesLookedFor:
     """Which classes each claim looked for: those that the project had when it was made, and its own.
 
     Args:

@@ -46,7 +46,7 @@ class Mention:
         return fingerprint(cells) if cells else ""
 
 
-class Sources:
+class LabelFiles:
     """Reads the label files about a catalogue's recordings. Those that are bad go to `faults`."""
 
     def __init__(self, catalogue: Catalogue, faults: Faults, *, takes_onsets: bool) -> None:

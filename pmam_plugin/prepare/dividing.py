@@ -11,7 +11,7 @@ from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.labels.claims import WHOLE, Claim, Label, by_recording
 from pmam_plugin.labels.events import Stretch
 from pmam_plugin.labels.matching import Catalogue
-from pmam_plugin.prepare.history import Labelled
+from pmam_plugin.prepare.history import ProjectLabels
 from pmam_plugin.prepare.project import Project
 from pmam_plugin.prepare.split import Splitter, cuts_between, related, roles_in
 
@@ -24,7 +24,9 @@ def parts_of(project: Project, identity: str) -> dict[str, Stretch]:
     return {f"{identity}:{number}": stretch for number, stretch in enumerate(itertools.pairwise(cuts))}
 
 
-def divide(project: Project, catalogue: Catalogue, labelled: Labelled, channel: int | None, *, regroup: bool) -> None:
+def divide(
+    project: Project, catalogue: Catalogue, labelled: ProjectLabels, channel: int | None, *, regroup: bool
+) -> None:
     """Record an assignment for the recordings that are new, or that were spare and now have labels.
 
     Args:
@@ -40,7 +42,8 @@ def divide(project: Project, catalogue: Catalogue, labelled: Labelled, channel: 
     undecided = {identity for identity in catalogue.paths if not roles_in(units[identity], project.assignments)}
     families = _same_source(project, catalogue, regroup) + _same_sound(catalogue, undecided, timed.keys(), channel)
     relatives = related(project.recordings, families)
-    if len(timed) <= FEW_RECORDINGS and timed.keys() <= undecided and (options.validation or options.test):
+    are_few = len(timed) <= FEW_RECORDINGS and timed.keys() <= undecided & by_recording(labelled.steps[0]).keys()
+    if are_few and (options.validation or options.test) and not options.group:
         for identity in (group[0] for group in relatives if len(group) == 1 and group[0] in timed):
             events = [label.stretch for claim in timed[identity] for label, _ in _events(claim, labelled)]
             project.recordings[identity].cuts = cuts_between(events, audio_header(catalogue.paths[identity]).duration)
@@ -68,8 +71,8 @@ def divide(project: Project, catalogue: Catalogue, labelled: Labelled, channel: 
         project.assignments = splitter.with_labels(events_by_unit, project.assignments)
 
 
-def _events(claim: Claim, labelled: Labelled) -> list[tuple[Label, str]]:
-    return [(label, name) for label, name in set(claim.meanings(labelled.coverage.names)) if isinstance(name, str)]
+def _events(claim: Claim, labelled: ProjectLabels) -> list[tuple[Label, str]]:
+    return [(label, name) for label, name in set(claim.meanings(labelled.sought.names)) if isinstance(name, str)]
 
 
 def _same_source(project: Project, catalogue: Catalogue, regroup: bool) -> list[list[str]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from pmam_plugin.audio.finding import find_files
 from pmam_plugin.errors import Faults, InputError, some_of, suggestion
 from pmam_plugin.labels.annotations import LabelReader
-from pmam_plugin.labels.claims import Claim, Coverage, by_recording, remainder
+from pmam_plugin.labels.claims import Claim, ClassesLookedFor, by_recording, remainder
 from pmam_plugin.labels.class_names import AnnotatedFor, ClassNames, Mark
 from pmam_plugin.labels.formats import LABEL_SUFFIXES
 from pmam_plugin.labels.matching import Catalogue
@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Labelled:
+class ProjectLabels:
     """The claims about the recordings that are there, and which classes they looked for."""
 
     steps: list[list[Claim]]
     """The ordinary labels, and then each round of suggestions."""
-    coverage: Coverage
+    sought: ClassesLookedFor
 
     @property
     def claims(self) -> list[Claim]:
@@ -31,7 +31,7 @@ class Labelled:
         return [claim for step in self.steps for claim in step]
 
 
-def update_labels(project: Project, catalogue: Catalogue, channel: int | None) -> Labelled:
+def update_labels(project: Project, catalogue: Catalogue, channel: int | None) -> ProjectLabels:
     """Read all the project's label files again, and record what they say. One error names all that is bad."""
     options = project.options
     names = ClassNames(wanted=options.only_classes, merged=options.merge_classes, keep_case=options.keep_case)
@@ -51,9 +51,9 @@ def update_labels(project: Project, catalogue: Catalogue, channel: int | None) -
         log.warning("Labels that were read from %s are no longer there, and are kept. --forget drops them.", files)
     names.check_choices("--classes or --merge")
     names.report_merged_cases("The labels", "--keep-case")
-    labelled = Labelled([steps[0] + usable, *steps[1:]], _coverage(project, names))
+    labelled = ProjectLabels([steps[0] + usable, *steps[1:]], _classes_looked_for(project, names))
     _check_tags(labelled.claims, names)
-    labelled.coverage.check_agreement(live)
+    labelled.sought.check_agreement(live)
     _report_classes(labelled)
     return labelled
 
@@ -85,7 +85,7 @@ def _date_claims(project: Project, steps: Sequence[Sequence[Claim]], names: Clas
             claim.labels_known = min((old.labels_known for old in replaced), default=len(project.labels))
 
 
-def _coverage(project: Project, names: ClassNames) -> Coverage:
+def _classes_looked_for(project: Project, names: ClassNames) -> ClassesLookedFor:
     """A class that is only said to have been looked for, and has no label, may be mistyped."""
     classes = set().union(*(claim.classes(names) for claim in project.claims))
     first_used: dict[str, int] = {}
@@ -99,7 +99,7 @@ def _coverage(project: Project, names: ClassNames) -> Coverage:
         else:
             first_used[name] = -1
     faults.raise_any()
-    return Coverage(names, first_used)
+    return ClassesLookedFor(names, first_used)
 
 
 def _report_missing(reader: LabelReader, gone: Collection[str], found: int) -> None:
@@ -131,20 +131,20 @@ def _check_tags(claims: Sequence[Claim], names: ClassNames) -> None:
     faults.raise_any()
 
 
-def _report_classes(labelled: Labelled) -> None:
-    coverage = labelled.coverage
-    meanings = {label.text: meaning for claim in labelled.claims for label, meaning in claim.meanings(coverage.names)}
+def _report_classes(labelled: ProjectLabels) -> None:
+    sought = labelled.sought
+    meanings = {label.text: meaning for claim in labelled.claims for label, meaning in claim.meanings(sought.names)}
     if unwanted := sorted(text for text, meaning in meanings.items() if meaning is Mark.UNWANTED):
         log.info("These labels are background, as --classes does not have them: %s.", some_of(unwanted, 20))
     looked_for = {meaning.label for meaning in meanings.values() if isinstance(meaning, AnnotatedFor)}
-    if eventless := sorted(looked_for - coverage.first_used.keys()):
+    if eventless := sorted(looked_for - sought.first_used.keys()):
         log.warning("No label has the class of these annotated stretches: %s.", some_of(eventless))
     late = {
         name
         for claims in by_recording(labelled.claims).values()
         for claim in claims
-        for name in coverage.first_used.keys() - coverage.looked_for(claim).keys()
-        if not any(isinstance(mark, AnnotatedFor) for mark in claim.stretches(coverage.names))
+        for name in sought.first_used.keys() - sought.looked_for(claim).keys()
+        if not any(isinstance(mark, AnnotatedFor) for mark in claim.stretches(sought.names))
     }
     if late:
         log.warning(

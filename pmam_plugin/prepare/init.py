@@ -15,8 +15,8 @@ from pmam_plugin.labels.desed import ids_of
 from pmam_plugin.labels.formats import LABEL_SUFFIXES, Layout
 from pmam_plugin.labels.matching import Catalogue
 from pmam_plugin.prepare.dividing import divide
-from pmam_plugin.prepare.history import Labelled, forget_labels, update_labels
-from pmam_plugin.prepare.project import TABLES, KnownRecording, Options, Project
+from pmam_plugin.prepare.history import ProjectLabels, forget_labels, update_labels
+from pmam_plugin.prepare.project import SPLITS, TABLES, KnownRecording, Project, ProjectOptions
 from pmam_plugin.prepare.split import check_shares
 from pmam_plugin.prepare.tables import Tables, write_project
 
@@ -44,7 +44,7 @@ def initialise(
         channel: The only one to use, counted from 1. By default as before.
         forget: Label files or folders that were given before, to drop.
         edited: Whether a file that has the name of a recording that is gone is that recording, edited or encoded anew.
-        **options: Fields of `Options`. Those that are left out or None stay as they were.
+        **options: Fields of `ProjectOptions`. Those that are left out or None stay as they were.
 
     Returns:
         The path of data.yaml.
@@ -55,6 +55,8 @@ def initialise(
     if not (project.audio or is_adopted):
         require_empty(out)
     _refuse_changed_tables(project, out)
+    if is_adopted:
+        project.audio = _audio_folder_in(DataFile(data_file))
     if project.audio and folder and folder.exists() and not find_files(folder):
         labels = [folder, *labels]
         folder = None
@@ -84,6 +86,10 @@ def initialise(
     return data_file
 
 
+def _audio_folder_in(data: DataFile) -> Path | None:
+    return next((folder.resolve() for split in SPLITS if (folder := data.locate(f"{split}_folder"))), None)
+
+
 def _refuse_changed_tables(project: Project, out: Path) -> None:
     tables = [out / name for name in TABLES.values() if (out / name).exists()]
     if project.audio and (changed := [table for table in tables if not project.is_own(table)]):
@@ -93,15 +99,15 @@ def _refuse_changed_tables(project: Project, out: Path) -> None:
         )
 
 
-def _updated(options: Options, given: Mapping[str, Any]) -> Options:
+def _updated(options: ProjectOptions, given: Mapping[str, Any]) -> ProjectOptions:
     """A class's `--merge` replaces only that class's, and `--looked-for` adds to the earlier ones."""
-    if unknown := given.keys() - Options.model_fields.keys():
+    if unknown := given.keys() - ProjectOptions.model_fields.keys():
         raise TypeError(f"initialise() has no option {some_of(sorted(unknown))}.")
     changes = {name: value for name, value in given.items() if value is not None}
     merges = options.merge_classes | changes.get("merge_classes", {})
     changes["merge_classes"] = {name: labels for name, labels in merges.items() if labels}
     changes["looked_for"] = list(dict.fromkeys([*options.looked_for, *changes.get("looked_for", ())]))
-    options = Options.model_validate(options.model_dump() | changes)
+    options = ProjectOptions.model_validate(options.model_dump() | changes)
     check_shares(options.validation, options.test)
     return options
 
@@ -153,7 +159,7 @@ def _catalogue(project: Project, folder: Path | None, *, edited: bool) -> Catalo
 
 
 def _check_audio(
-    project: Project, catalogue: Catalogue, labelled: Labelled | None, channel: int | None, faults: Faults
+    project: Project, catalogue: Catalogue, labelled: ProjectLabels | None, channel: int | None, faults: Faults
 ) -> None:
     """Decode the new recordings. A bad one that has no labels is only left out, as nothing is lost."""
     new = [path for identity, path in catalogue.paths.items() if identity not in project.recordings]

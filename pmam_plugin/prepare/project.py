@@ -1,6 +1,7 @@
 """What a data folder remembers between calls of `pmam init`: its options, its recordings and their labels."""
 
 import logging
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
@@ -31,7 +32,7 @@ TABLES = {name: f"{name}.tsv" for name in (*SPLITS, SPARE)}
 EARLIER = "earlier"
 
 
-class Options(BaseModel):
+class ProjectOptions(BaseModel):
     """Those of `initialise` that hold until they are given again."""
 
     validation: float = 0.15
@@ -61,7 +62,7 @@ class Project(BaseModel):
 
     format: int = PROJECT_FORMAT
     audio: Path | None = None
-    options: Options = Field(default_factory=Options)
+    options: ProjectOptions = Field(default_factory=ProjectOptions)
     sources: dict[Path, Layout] = Field(default_factory=dict)
     """The label files and folders, in the order in which they were given."""
     labels: list[str] = Field(default_factory=list)
@@ -86,7 +87,9 @@ class Project(BaseModel):
             return cls()
         with describing(path):
             project = cls.model_validate(read_versioned(path, PROJECT_FORMAT))
-        return project._with_paths(lambda stored: (out / stored).resolve())
+        start = out.resolve()
+        # Windows writes backslashes, and the folder may have been copied from there.
+        return project._with_paths(lambda stored: Path(os.path.normpath(start / str(stored).replace("\\", "/"))))
 
     def save(self, out: Path) -> None:
         """Write it whole or not at all."""
@@ -125,7 +128,7 @@ class Project(BaseModel):
             copy = copy_of(table).resolve()
             for name, labels in _labels_in(table, split).items():
                 if name in present:
-                    slowed = audio_header(catalogue.paths[present[name]]).time_expansion
+                    slowed = 1 if data.options.project else audio_header(catalogue.paths[present[name]]).time_expansion
                     labels = [one._replace(onset=one.onset / slowed, offset=one.offset / slowed) for one in labels]
                     self.claims.append(Claim(copy, name, present[name], is_timed=split != "weak", labels=labels))
         if not self.assignments:

@@ -33,14 +33,14 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Sound:
-    """A sound of some class, and where in it the class is heard."""
+    """A sound of some class, and where in it the class is audible."""
 
     samples: np.ndarray
     spans: list[Span]
 
 
 Draw = Callable[[np.random.Generator], Sound | np.ndarray]
-"""Gives one sound of a class. Bare samples are heard wherever they are near their own peak."""
+"""Gives one sound of a class. Bare samples are audible wherever they are near their own peak."""
 DrawBackground = Callable[[np.random.Generator], np.ndarray]
 
 
@@ -102,7 +102,7 @@ def mix_soundscape(
 
 
 def _at_level(sound: Sound, decibels: float, sample_rate: int) -> np.ndarray:
-    """With faded ends, and that far above a power of 1 where it is heard."""
+    """With faded ends, and that far above a power of 1 where it is audible."""
     power = np.square(sound.samples, dtype=float).sum() / sum(span.stop - span.start for span in sound.spans)
     gain = 10 ** (decibels / 20) / np.sqrt(power)
     from_start = np.arange(len(sound.samples))

@@ -119,7 +119,7 @@ class _Sounds:
         self._load = functools.lru_cache(SOUNDS_KEPT)(self._read)
 
     def _read(self, path: Path) -> Sound:
-        """Where a file is heard is judged on the whole of it: an excerpt of its quiet would have a peak too."""
+        """Where a file is audible is judged on the whole of it: an excerpt of its quiet would have a peak too."""
         samples = np.concatenate(list(stream_audio(path, self.sample_rate)))
         if not samples.any():
             raise InputError(f"{path}: is silent.")
@@ -130,7 +130,7 @@ class _Sounds:
         return Sound(samples, audible_spans(samples, self.sample_rate, floor))
 
     def draw(self, files: Sequence[Path], rng: np.random.Generator) -> Sound:
-        """An excerpt that begins and ends where its class is heard."""
+        """An excerpt that begins and ends where its class is audible."""
         whole = self._load(files[int(rng.integers(len(files)))])
         start = whole.spans[0].start
         if whole.spans[-1].stop - start > self.longest:

@@ -24,7 +24,7 @@ from pmam_plugin.labels.sources import PROJECT_FILE
 from pmam_plugin.labels.tables import write_table
 from pmam_plugin.labels.tags import write_weak
 from pmam_plugin.prepare.dividing import parts_of
-from pmam_plugin.prepare.history import Labelled
+from pmam_plugin.prepare.history import ProjectLabels
 from pmam_plugin.prepare.project import SPARE, SPLITS, TABLES, Project, keep_a_copy
 
 log = logging.getLogger(__name__)
@@ -43,10 +43,10 @@ class Tables:
     """Where the files that are cut from long recordings come from."""
 
     @classmethod
-    def of(cls, project: Project, catalogue: Catalogue, labelled: Labelled) -> "Tables":
+    def of(cls, project: Project, catalogue: Catalogue, labelled: ProjectLabels) -> "Tables":
         """The relatives of held-out recordings cannot be trained on, and are left out."""
         tables = cls()
-        coverage, claims = labelled.coverage, by_recording(labelled.claims)
+        sought, claims = labelled.sought, by_recording(labelled.claims)
         trained = _trained_classes(project, labelled)
         left_out = []
         for identity in sorted(catalogue.paths, key=lambda identity: project.recordings[identity].name):
@@ -56,7 +56,7 @@ class Tables:
             parts = parts_of(project, identity)
             if timed and (parts or assignment in TIMED_SPLITS):
                 duration = audio_header(path).duration
-                labels = coverage.timed(timed, trained, duration).with_points_lasting(
+                labels = sought.timed(timed, trained, duration).with_points_lasting(
                     project.options.point_seconds, duration
                 )
                 for part, stretch in parts.items():
@@ -68,7 +68,7 @@ class Tables:
             elif timed or parts or assignment not in ("training", "spare"):
                 left_out.append(name)
             elif claims[identity]:
-                tables.tags[name] = coverage.tags(claims[identity], trained)
+                tables.tags[name] = sought.tags(claims[identity], trained)
             else:
                 tables.lists["unlabeled" if assignment == "training" else SPARE].append(name)
         if left_out:
@@ -102,12 +102,12 @@ class Tables:
         return [split for split, name in TABLES.items() if (folder / name).exists()]
 
 
-def _trained_classes(project: Project, labelled: Labelled) -> set[str]:
+def _trained_classes(project: Project, labelled: ProjectLabels) -> set[str]:
     trained = set()
     for claim in labelled.claims:
         for unit, (onset, offset) in (parts_of(project, claim.recording) or {claim.recording: WHOLE}).items():
             if project.assignments.get(unit) == "training" or not claim.is_timed:
-                meanings = claim.meanings(labelled.coverage.names)
+                meanings = claim.meanings(labelled.sought.names)
                 trained |= {name for label, name in meanings if isinstance(name, str) and onset <= label.onset < offset}
     return trained
 

@@ -171,3 +171,6 @@ def test_time_expanded_recordings_are_labelled_as_they_play(audio, tmp_path):
     edit(data, "  project: project.json\n", "")
     with pytest.raises(InputError, match="play 10 times slower than life"):
         load_corpus(data)
+    (tmp_path / "data/project.json").unlink()  # and so an older folder, whose times are as the recording plays
+    edit(tmp_path / "data/strong.tsv", "0.4\t0.5", "4.5\t5")
+    assert timed(initialise(None, [], tmp_path / "data"))["site0/0"][0] == (Event(0.45, 0.5, "Bat"),)

@@ -70,6 +70,15 @@ def test_labels_outlast_their_files_until_they_are_forgotten(audio, tmp_path, wr
     assert timed(data) == {"site0/9": ((Event(4, 5, "Robin"),), CHECKED[1])}
 
 
+def test_a_stretch_that_is_gone_from_its_file_is_kept_while_the_others_are_corrected(audio, tmp_path):
+    rows = ["0,2,Annotated", "0,1,Wren", "3,6,Annotated", "4,5,Wren", "7,8,Wren"]
+    labels = table(tmp_path / "l.csv", [f"site0/0.wav,{row}" for row in rows])
+    initialise(audio, [labels], tmp_path / "data")
+    table(labels, ["site0/0.wav,3,6,Annotated", "site0/0.wav,4,4.5,Wren"])
+    events = (WREN, Event(4, 4.5, "Wren"), Event(7, 8, "Wren"))
+    assert timed(initialise(None, [], tmp_path / "data")) == {"site0/0": (events, ((2, 3), (6, 9)))}
+
+
 def test_a_class_that_comes_later_is_not_absent_in_earlier_labels(audio, tmp_path, wrens, caplog):
     (tmp_path / "tags.csv").write_text("file,tags\nsite1/0.wav,Wren\n")
     first = checked(audio, "first", [8])
@@ -184,7 +193,7 @@ def test_a_data_folder_and_suggestions_with_no_record_go_on(tmp_path, given_agai
     data.touch()
     before, labels = roles(data), timed(data)
     tags = load_corpus(data).splits["weak"].recordings[0].tags
-    initialise(tmp_path / "audio", [tmp_path / name for name in given_again], tmp_path / "data")
+    initialise(None, [tmp_path / name for name in given_again], tmp_path / "data")
     assert (roles(data), timed(data)) == (before, labels)
     assert load_corpus(data).splits["weak"].recordings[0].tags == tags
 
