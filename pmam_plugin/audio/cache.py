@@ -17,7 +17,6 @@ import numpy as np
 
 from pmam_plugin.audio.decoding import BLOCK_SAMPLES, Converter, audio_header, read_stretch, stream_audio
 from pmam_plugin.audio.identity import LONGEST_READ_WHOLE, recording_identity
-from pmam_plugin.audio.identity import default_cache_dir as default_cache_dir
 from pmam_plugin.audio.similarity import sketch_of
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import file_stamp, fingerprint, replacing, write_text
