@@ -1,5 +1,6 @@
 """Commands that use a trained model."""
 
+import gc
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -35,8 +36,11 @@ def predict(
     group: Annotated[str | None, Option(help="A regular expression. Its match in a name is the site.")] = None,
 ) -> None:
     """Detect events in recordings of any length: tables, frame scores, and Audacity and Raven labels."""
+    gc.disable()  # the libraries' million objects are no garbage, and looking through them slows the start and the exit
     from pmam_plugin import prediction
 
+    gc.freeze()
+    gc.enable()
     devices = device.split(",") if device and "," in device else []
     detector = prediction.Detector.load(model, "cpu" if devices else device, precision, channel)
     wanted = _listed_classes(classes, detector.classes) if classes else None

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -15,6 +16,7 @@ from pmam_plugin.audio.frames import FrameGrid
 from pmam_plugin.evaluation.scores import Scores
 
 BATCHES_AHEAD = 4  # for each thread, so that none runs dry while events are found and written
+SWITCH_INTERVAL = 1e-4  # seconds; by default a batch would wait 5 ms for Python's lock after each of its layers
 
 
 class Window(NamedTuple):
@@ -186,7 +188,8 @@ def sharing_cores(engines: Sequence[Engine], threads: int) -> Iterator[None]:
     if threads == 1:
         yield
         return
-    cores = torch.get_num_threads()
+    cores, interval = torch.get_num_threads(), sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_INTERVAL)
     torch.set_num_threads(max(cores // threads, 1))
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(torch.get_num_threads(),))
     try:
@@ -196,3 +199,4 @@ def sharing_cores(engines: Sequence[Engine], threads: int) -> Iterator[None]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)
+        sys.setswitchinterval(interval)

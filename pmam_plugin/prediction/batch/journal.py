@@ -12,13 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from pmam_plugin.audio.decoding import audio_header, read_stretch
+from pmam_plugin.audio.decoding import audio_header, open_audio
 from pmam_plugin.audio.finding import Input
 from pmam_plugin.audio.identity import FEWEST_STEPS, recording_identity
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import describing, file_stamp
 from pmam_plugin.labels.events import Event
 from pmam_plugin.prediction.batch.origins import Origins, start_in_metadata
+
+OPENING_SAMPLES = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Entry:
     fault: str | None = None
     is_scored: bool = True
     identity: str = ""
-    opening: str = ""  # a digest of its first second, which stays as a file grows
+    opening: str = ""  # a digest of its first samples, which stays as a file grows
     time_expansion: int = 1
     channel: int = 1  # the one that was scored, or 1 for their mix
     start: str = ""  # in ISO 8601, from its metadata or from a name that it had
@@ -42,9 +44,10 @@ class Entry:
     @classmethod
     def before_scoring(cls, recording: Input) -> "Entry":
         """What the file itself tells."""
-        header = audio_header(recording.path)
-        opening = read_stretch(recording.path, 0, 1)
-        is_telling = np.count_nonzero(np.diff(opening)) >= FEWEST_STEPS
+        reader = open_audio(recording.path)
+        header = reader.header
+        opening = np.concatenate(list(reader.blocks(0, OPENING_SAMPLES)))
+        is_telling = np.count_nonzero(np.diff(opening, axis=0)) >= FEWEST_STEPS
         return cls(
             recording,
             file_stamp(recording.path),
