@@ -31,7 +31,7 @@ def test_intervals_cover_and_thresholds_reach_their_target_on_simulated_detectio
         confidences = rng.beta(1.5, 1, 300).round(2)
         right = rng.random(300) < expit(rng.uniform(-1, 1) + 1.5 * logit(confidences))
         sample = choose_sample(confidences, 50, rng)
-        calibration = Calibration(confidences[sample], right[sample], np.delete(confidences, sample))
+        calibration = Calibration(confidences[sample], right[sample], sample, np.delete(confidences, sample))
         _, low, high = calibration.precision()
         covered.append(low <= right.mean() <= high)
         widths.append(high - low)
@@ -44,11 +44,16 @@ def test_intervals_cover_and_thresholds_reach_their_target_on_simulated_detectio
     assert np.median(reached) < 0.99
 
 
-def test_a_few_answers_give_no_threshold_and_all_answers_an_exact_precision():
-    confidences = np.array([0.6, 0.7, 0.8, 0.9])
-    assert Calibration(confidences, np.ones(4, bool), np.full(100, 0.8)).threshold(0.9) is None
-    assert Calibration(confidences, np.ones(4, bool), np.full(100, 0.8)).precision().low < 0.7
-    assert Calibration(confidences, confidences > 0.65, np.zeros(0)).precision() == (0.75, 0.75, 0.75)
+def test_a_few_answers_give_a_wide_interval_and_all_answers_an_exact_precision():
+    confidences, bouts = np.array([0.6, 0.7, 0.8, 0.9]), np.arange(4)
+    assert Calibration(confidences, np.ones(4, bool), bouts, np.full(100, 0.8)).precision().low < 0.7
+    assert Calibration(confidences, confidences > 0.65, bouts, np.zeros(0)).precision() == (0.75, 0.75, 0.75)
+
+
+def test_many_right_answers_from_a_few_bouts_give_no_threshold():
+    confidences, right = np.linspace(0.5, 1, 50), np.ones(50, bool)
+    assert Calibration(confidences, right, np.arange(50), confidences).threshold(0.9) == 0.5
+    assert Calibration(confidences, right, np.arange(50) % 4, confidences).threshold(0.9) is None
 
 
 @pytest.fixture
@@ -61,14 +66,14 @@ def found(tmp_path):
 
 def test_answers_give_precision_thresholds_and_labels(found, tmp_path, pmam):
     sirens = detections_by_class(ResultsFolder(found).results(), ["Siren"])["Siren"]
-    right = [one for one in sirens if one.confidence > 0.25]
+    right = [one for one in sirens if one.confidence > 0.35]
     answers = [(one.key, "Yes" if one in right else "no") for one in sirens]
     write_table(tmp_path / "a.tsv", ["detection", "answer"], answers)
     write_table(tmp_path / "b.tsv", ["detection", "answer"], [(right[0].key, "no")])
     engines = sum(int(row["Engine"]) for row in rows_of(found / "counts.tsv"))
     assert "has no answers yet" in pmam("calibrate", found, status=1)
     assert "cannot be had" in pmam("calibrate", found, tmp_path / "a.tsv", tmp_path / "b.tsv", "--target", 0.99999)
-    pmam("calibrate", found, "--apply")
+    pmam("calibrate", found, "--apply", "--target", 0.8)
     row = rows_of(found / "precision.tsv")[-1]
     assert [int(row[key]) for key in ("yes", "no", "unsure")] == [len(right) - 1, len(sirens) - len(right), 1]
     assert float(row["low"]) - 0.001 <= len(right) / len(sirens) <= float(row["high"]) + 0.001

@@ -18,7 +18,7 @@ from pmam_plugin.labels.tables import read_table, write_table
 from pmam_plugin.prediction.batch.folder import ResultsFolder
 from pmam_plugin.prediction.batch.formats import CONFIDENCE_DECIMALS
 from pmam_plugin.prediction.batch.journal import Entry
-from pmam_plugin.prediction.review.precision import Calibration
+from pmam_plugin.prediction.review.precision import BOUT, Calibration
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +121,8 @@ def _class_precision(name: str, found: Sequence[Detection], answers: dict[str, s
     if not judged.any():
         return row
     confidences = np.array([one.confidence for one in found])
-    calibration = Calibration(confidences[judged], given[judged] == YES, confidences[~judged])
+    bouts = np.array([f"{one.entry.identity} {one.event.onset // BOUT}" for one in found])
+    calibration = Calibration(confidences[judged], given[judged] == YES, bouts[judged], confidences[~judged])
     precision, low, high = np.round(calibration.precision(), 3).tolist()
     row = row._replace(precision=precision, low=low, high=high, threshold=calibration.threshold(target))
     if row.threshold is None:
