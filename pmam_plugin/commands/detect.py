@@ -115,6 +115,8 @@ def calibrate(
     rows = reviewed.calibrate(folder, answers or [], target)
     header = ["class", "detections", "yes", "no", "unsure", "precision (95 %)", f"threshold for {target:g}", "keeps"]
     print(text_table([header, *(row.cells() for row in rows)]))
+    if any(row.precision is not None and row.threshold is None for row in rows):
+        print("A threshold cannot be had if confident detections are often wrong, or come from too few recordings.")
     print(f"The table is {found / reviewed.PRECISION}, and the answers as labels are {found / reviewed.LABELS}.")
     if apply:
         thresholds = {row.event_label: row.threshold for row in rows if row.threshold is not None}

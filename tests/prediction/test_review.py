@@ -1,17 +1,20 @@
 import os
 import shutil
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
 from detecting import bursts, rows_of, stored_detector
 from scipy.special import expit, logit
 
+from pmam_plugin.corpus.load import load_corpus
 from pmam_plugin.labels.tables import write_table
 from pmam_plugin.prediction import predict
 from pmam_plugin.prediction.batch.folder import ResultsFolder
 from pmam_plugin.prediction.review.answers import detections_by_class
 from pmam_plugin.prediction.review.precision import Calibration, choose_sample
+from pmam_plugin.prepare.init import initialise
 
 HOSTILE = '=A1 "<i>&$x$' if os.name == "posix" else "=A1 &$x$"
 
@@ -65,7 +68,8 @@ def found(tmp_path):
 
 
 def test_answers_give_precision_thresholds_and_labels(found, tmp_path, pmam):
-    sirens = detections_by_class(ResultsFolder(found).results(), ["Siren"])["Siren"]
+    by_class = detections_by_class(ResultsFolder(found).results(), ["Engine", "Siren"])
+    sirens = by_class["Siren"]
     right = [one for one in sirens if one.confidence > 0.35]
     answers = [(one.key, "Yes" if one in right else "no") for one in sirens]
     write_table(tmp_path / "a.tsv", ["detection", "answer"], answers)
@@ -73,7 +77,7 @@ def test_answers_give_precision_thresholds_and_labels(found, tmp_path, pmam):
     engines = sum(int(row["Engine"]) for row in rows_of(found / "counts.tsv"))
     assert "has no answers yet" in pmam("calibrate", found, status=1)
     assert "cannot be had" in pmam("calibrate", found, tmp_path / "a.tsv", tmp_path / "b.tsv", "--target", 0.99999)
-    pmam("calibrate", found, "--apply", "--target", 0.8)
+    pmam("calibrate", found, "--apply", "--target", 0.7)
     row = rows_of(found / "precision.tsv")[-1]
     assert [int(row[key]) for key in ("yes", "no", "unsure")] == [len(right) - 1, len(sirens) - len(right), 1]
     assert float(row["low"]) - 0.001 <= len(right) / len(sirens) <= float(row["high"]) + 0.001
@@ -82,6 +86,15 @@ def test_answers_give_precision_thresholds_and_labels(found, tmp_path, pmam):
     assert sum(int(one["Engine"]) for one in counts) == engines
     labels = [row["event_label"] for row in rows_of(found / "reviewed_labels.tsv")]
     assert (labels.count("Annotated: Siren"), labels.count("Siren")) == (len(sirens) - 1, len(right) - 1)
+    write_table(tmp_path / "c.tsv", ["detection", "answer"], [(by_class["Engine"][0].key, "yes")])
+    pmam("calibrate", found, tmp_path / "c.tsv")
+    data = initialise(tmp_path / "audio", [found / "reviewed_labels.tsv"], tmp_path / "data", validation=0, test=0)
+    recordings = load_corpus(data).splits["strong"].recordings
+    events = Counter(event.label for recording in recordings for event in recording.events)
+    assert events == {"Siren": len(right) - 1, "Engine": 1}
+    judged = [stretch for recording in recordings[1:] for stretch in recording.judged_for]
+    assert {stretch.label for stretch in judged} == {"Siren"}
+    assert all(recording.unjudged == ((0, 2),) for recording in recordings[1:])
     assert "no detections to review" in pmam("review", found, "--out", tmp_path / "r", "--classes", "siren", status=1)
     for bad, message in (((right[0].key, "yse"), "line 2: the answer is"), (("0 1 2 Owl", "no"), "no such detection")):
         write_table(tmp_path / "b.tsv", ["detection", "answer"], [bad])

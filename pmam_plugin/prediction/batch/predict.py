@@ -145,8 +145,8 @@ def _work(
 ) -> dict[str, str]:
     """Work through the recordings in this process, with a progress bar on that line."""
     faults = {}
-    to_score = []
-    without_scoring = []
+    to_score: list[Entry] = []
+    without_scoring: list[Entry] = []
     for entry in entries:
         is_settled = entry.fault or (entry.is_scored and not (job.scores and folder.missing(entry, ["scores"])))
         (without_scoring if is_settled else to_score).append(entry)
