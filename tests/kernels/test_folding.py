@@ -33,7 +33,16 @@ def test_a_settled_backbone_gives_the_same_frames_without_its_norms(backbone):
     assert backbone(mel).equal(expected) and calls
 
 
+def fused_step(net):
+    """It leaves torch's count of changes as it was."""
+    weight = net["conv_stem"].weight
+    weight.grad = torch.ones_like(weight)
+    torch.optim.AdamW([weight], lr=0.1, fused=True).step()
+
+
 CHANGES = {
+    "one value": lambda net: net["conv_stem"].weight[5, 1, 1, 1].add_(1),
+    "a fused optimiser": fused_step,
     "in place": lambda net: net["conv_stem"].weight.neg_(),
     "through data": lambda net: net["blocks"][3][0].conv_pw.weight.data.neg_(),
     "new data": lambda net: setattr(net["bn1"].bias, "data", torch.zeros(32)),
@@ -51,6 +60,16 @@ def test_a_change_to_a_settled_backbone_is_used(backbone, change):
     backbone.settle("fp32")
     backbone(mel)
     CHANGES[change](backbone.net)
+    frames = backbone(mel)
+    with without("folding"):
+        assert frames.equal(backbone(mel))
+
+
+@torch.inference_mode()
+def test_a_change_is_used_where_torch_counts_none():
+    backbone, mel = EfficientNet(bands=32).eval(), torch.randn(1, 64, 32)
+    backbone.settle("fp32")
+    backbone.net["conv_stem"].weight[5, 1, 1, 1].add_(1)
     frames = backbone(mel)
     with without("folding"):
         assert frames.equal(backbone(mel))
