@@ -49,6 +49,7 @@ def pretrain(
     settings = config.pretrain
     cluster = Cluster(config.runtime, logger)
     with tempfile.TemporaryDirectory() as folder, speedups(config.runtime.speedups):
+        cluster.log_device()
         clips = WaveformClips(waveforms, sample_rate, trunk.grid, Path(folder, "audio"))
         positions = range(len(clips))
         drawn = pretraining_pools({"unlabeled": positions}, settings)

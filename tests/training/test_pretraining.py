@@ -99,7 +99,8 @@ def test_a_trunk_that_could_not_be_loaded_is_not_saved(tmp_path):
         save_model(PmamTrunk.around(nn.Linear(128, 8), **NARROW), tmp_path)
 
 
-def test_the_module_learns_in_place_the_same_for_one_seed_and_logs_each_round(tmp_path):
+def test_the_module_learns_in_place_the_same_for_one_seed_and_logs_each_round(tmp_path, caplog):
+    caplog.set_level("INFO", "pmam_plugin")
     module, waveforms = nn.Linear(64, 8), beeps()
     trunk = PmamTrunk.around(module, front_end=WhisperMel(64), feature_norm="position", **NARROW)
     again, before, logger = copy.deepcopy(trunk), module.weight.detach().clone(), CSVLogger(tmp_path)
@@ -110,6 +111,7 @@ def test_the_module_learns_in_place_the_same_for_one_seed_and_logs_each_round(tm
     torch.testing.assert_close(trunk.state_dict(), again.state_dict(), atol=0, rtol=0)
     (figures,) = tmp_path.rglob("metrics.csv")
     assert all(f"pretrain-{number}/train/loss" in figures.read_text() for number in (1, 2))
+    assert "Device: CPU. Precision: fp32." in caplog.text
 
 
 def test_a_new_cnns_first_clustered_frames_follow_the_sound_and_not_the_position(monkeypatch):

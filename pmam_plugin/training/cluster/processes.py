@@ -84,9 +84,16 @@ class Cluster:
             if self.world > 1:
                 stack.enter_context(ending_together(self.rank, f"pmam-failure-{self.on_main(uuid.uuid4)}"))
             stack.enter_context(explaining_memory(f"Lower runtime.inference_batch, which is {self.inference_batch}."))
-            log.info("%s", describe_device(self.device, self.precision, self._training_speedups()))
+            self.log_device()
             yield self
             self.wait_for_all()
+
+    def log_device(self) -> None:
+        """Say which device, precision and speed-ups training will have."""
+        wanted: list[Speedup] = ["cuda_graph"] if self.settings.cuda_graph and self.world == 1 else []
+        if self.settings.compile is not False:
+            wanted.append("compile")
+        log.info("%s", describe_device(self.device, self.precision, wanted))
 
     @property
     def is_main(self) -> bool:
@@ -149,7 +156,3 @@ class Cluster:
         if is_one_of_several_tasks and "SLURM_CPUS_PER_TASK" in os.environ:
             return min(int(os.environ["SLURM_CPUS_PER_TASK"]) - 1, MOST_WORKERS)
         return min(suggested_max_num_workers(self.hardware["devices"]), MOST_WORKERS)
-
-    def _training_speedups(self) -> list[Speedup]:
-        graph: list[Speedup] = ["cuda_graph"] if self.settings.cuda_graph and self.world == 1 else []
-        return graph if self.settings.compile is False else [*graph, "compile"]
