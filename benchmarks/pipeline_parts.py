@@ -118,7 +118,8 @@ def postprocessing(_: Path) -> Figures:
 def scoring(_: Path) -> Figures:
     """Both PSDS scenarios on 1,168 clips of 1,000 frames."""
     scores, reference = _scored_clips(1168, 1000)
-    inputs = {clip: found.table() for clip, found in scores.items()}, reference.triples(), reference.durations
+    truth = {clip: [event[:3] for event in events] for clip, events in reference.events.items()}
+    inputs = {clip: found.table() for clip, found in scores.items()}, truth, reference.durations
     figures = {}
     for name, scenario in (("psds1", PSDS1), ("psds2", PSDS2)):
         values: list[float] = []

@@ -11,7 +11,7 @@ from pmam_plugin.corpus.corpus import Recording
 from pmam_plugin.errors import some_of
 from pmam_plugin.evaluation.metrics.counting.spans import Spans
 from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
-from pmam_plugin.evaluation.metrics.precision_recall import HALF_OVERLAP, Tally, average_precision
+from pmam_plugin.evaluation.metrics.precision_recall import Tally, average_precision, overlap_counts
 from pmam_plugin.evaluation.reference import Reference, hard_events
 from pmam_plugin.evaluation.scores import Scores, Track
 from pmam_plugin.labels.events import Event
@@ -65,11 +65,7 @@ def assess(
 ) -> dict[str, Any]:
     """`by_class`, `verdicts`, `confusions` and `mistakes`, as JSON can hold them.
 
-    Args:
-        scores: post-processed, by clip.
-        reference: the truth.
-        thresholds: for each class that gets a row.
-        training: the recordings that the detector was trained on, if they are known.
+    `scores` are post-processed. Each class in `thresholds` gets a row. `training` is what the detector was trained on.
     """
     timeline = Timeline.of(reference, scores)
     training_events = Counter(event.label for recording in training for event in hard_events(recording.events or ()))
@@ -79,7 +75,7 @@ def assess(
     confusions = {}
     mistakes = {}
     for name, threshold in thresholds.items():
-        counts = timeline.count(name, timeline.detections(name, timeline.tracks(name, scores)), HALF_OVERLAP)
+        counts = overlap_counts(timeline, name, timeline.tracks(name, scores))
         wrong = counts.wrong.above(threshold).spans
         detected = len(counts.right.above(threshold).spans) + len(wrong)
         matches = counts.matches(threshold)
@@ -87,7 +83,7 @@ def assess(
         ap = chance_ap = None
         if tally.positives:
             ap = average_precision(counts)
-            chance_ap = average_precision(timeline.count(name, timeline.detections(name, constant), HALF_OVERLAP))
+            chance_ap = average_precision(overlap_counts(timeline, name, constant))
         rows[name] = ClassRow(
             training_events=training_events[name] if training else None,
             training_tags=training_tags[name] if training else None,

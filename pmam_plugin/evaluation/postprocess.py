@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy.ndimage
 
+from pmam_plugin.config.decoding_settings import Parameters
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.evaluation.scores import Scores, Track
 from pmam_plugin.evaluation.sebb import sebb
 from pmam_plugin.registry import Registry
 
-Parameters = dict[str, float]
 SCORES_AT_A_TIME = 50_000  # so that the temporaries stay in the cache
 MAX_LENGTH = 600.0  # seconds, of any filter
 

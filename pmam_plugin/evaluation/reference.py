@@ -126,10 +126,6 @@ class Reference:
             raise InputError(f"{table}: has no duration for {some_of(lacking)}.")
         return replace(self, durations=seconds)
 
-    def triples(self) -> dict[str, list[tuple[float, float, str]]]:
-        """The events as sed_scores_eval takes them."""
-        return {clip: [event[:3] for event in events] for clip, events in self.events.items()}
-
     def fingerprint(self) -> str:
         """The same for references with the same events and unjudged stretches."""
         unjudged = {clip: self.unjudged_in(clip) for clip in self.events if clip in self.unjudged}

@@ -42,17 +42,15 @@ def write_score_folder(folder: Path, scores: Mapping[str, Scores]) -> None:
 
 def read_scores(path: str | Path) -> Scores:
     """One clip's scores. The times' columns are found as a label table's are, and a column with no name is ignored."""
-    import pandas as pd  # here, so that `predict` starts without it
-
     try:
         table = _find_header(Path(path))
         cells = _read_cells(table)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text. Save it again as UTF-8.") from error
-    except pd.errors.EmptyDataError as error:
-        raise InputError(f"{path}: {_LAYOUT}.") from error
     except ValueError as error:
         raise InputError(f"{path}: not a table of numbers ({str(error).strip()}).") from error
+    if not len(cells):
+        raise InputError(f"{path}: {_LAYOUT}.")
     columns = _class_columns(table)
     if cells.shape[1] <= max(*columns, *table.columns.values()) or not np.isnan(cells[:, len(table.header) :]).all():
         raise InputError(f"{path}: its rows have {cells.shape[1]} cells, and its header has {len(table.header)}.")
@@ -84,23 +82,23 @@ def _find_header(path: Path) -> Table:
 
 
 def _read_cells(table: Table) -> np.ndarray:
-    import pandas as pd
+    import pandas as pd  # here, so that `predict` starts without it
 
     decimal_comma = table.delimiter != "," and any("," in line for line in table.body)
-    cells = pd.read_csv(
-        table.path,
-        sep=table.delimiter,
-        decimal="," if decimal_comma else ".",
-        header=None,
-        skiprows=table.header_line,
-        encoding="utf-8-sig",
-        dtype=float,
-        float_precision="round_trip",
-    ).to_numpy()
-    cells = cells[~np.isnan(cells).all(1)]  # spreadsheets leave rows of empty cells
-    if not len(cells):
-        raise pd.errors.EmptyDataError
-    return cells
+    try:
+        cells = pd.read_csv(
+            table.path,
+            sep=table.delimiter,
+            decimal="," if decimal_comma else ".",
+            header=None,
+            skiprows=table.header_line,
+            encoding="utf-8-sig",
+            dtype=float,
+            float_precision="round_trip",
+        ).to_numpy()
+    except pd.errors.EmptyDataError:
+        return np.zeros((0, 0))
+    return cells[~np.isnan(cells).all(1)]  # spreadsheets leave rows of empty cells
 
 
 def _class_columns(table: Table) -> list[int]:

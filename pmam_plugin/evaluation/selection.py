@@ -50,7 +50,7 @@ class Criterion:
 
     def choose(self, scores: Sequence[float]) -> int:
         """The place of the best of some detectors' scores, or 0 if the best is not clearly better than the first."""
-        best = max(range(len(scores)), key=scores.__getitem__)
+        best = scores.index(max(scores))
         lead = 0 if self.psds1_alone else CLEAR_LEAD
         return best if scores[best] > scores[0] + lead else 0
 
@@ -67,6 +67,5 @@ class Criterion:
         if self.psds1_alone:
             return psds(scores, reference).value
         timeline = Timeline.of(reference, scores)
-        return float(
-            np.mean([self.class_score(timeline, name, timeline.tracks(name, scores)) for name in timeline.truth])
-        )
+        by_class = [self.class_score(timeline, name, timeline.tracks(name, scores)) for name in timeline.truth]
+        return float(np.mean(by_class))

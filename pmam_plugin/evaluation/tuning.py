@@ -11,7 +11,7 @@ from pmam_plugin.config.decoding_settings import Parameters, PostprocessorSettin
 from pmam_plugin.corpus import maestro
 from pmam_plugin.errors import InputError, suggestion
 from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
-from pmam_plugin.evaluation.metrics.precision_recall import HALF_OVERLAP, best_threshold
+from pmam_plugin.evaluation.metrics.precision_recall import best_threshold, overlap_counts
 from pmam_plugin.evaluation.postprocess import POSTPROCESSORS, Filter
 from pmam_plugin.evaluation.reference import Reference
 from pmam_plugin.evaluation.scores import Scores
@@ -88,9 +88,9 @@ def tune_filters(
     for name, filters in candidates.items():
         if len(filters) > 1 and name in timeline.truth:
             tracks = timeline.tracks(name, scores)
-            merits = [criterion.class_score(timeline, name, candidate(tracks)) for candidate in filters]
-            merits[0] += criterion.margin / len(timeline.truth[name])
-            chosen[name] = filters[merits.index(max(merits))]
+            values = [criterion.class_score(timeline, name, candidate(tracks)) for candidate in filters]
+            values[0] += criterion.margin / len(timeline.truth[name])
+            chosen[name] = filters[values.index(max(values))]
     return chosen
 
 
@@ -105,8 +105,7 @@ def tune_thresholds(
     timeline = Timeline.of(reference, scores)
     thresholds = {}
     for name in timeline.truth:
-        found = timeline.detections(name, timeline.tracks(name, scores))
-        threshold = best_threshold(timeline.count(name, found, HALF_OVERLAP))
+        threshold = best_threshold(overlap_counts(timeline, name, timeline.tracks(name, scores)))
         if threshold is not None:
             thresholds[name] = threshold + (usual - threshold) * weight / (weight + len(timeline.truth[name]))
     return thresholds
@@ -136,11 +135,11 @@ def choose_weights(members: int, judge: Callable[[Sequence[float]], float]) -> l
     """
 
     @functools.cache
-    def merit(weights: tuple[float, ...]) -> tuple[float, int]:
+    def rank(weights: tuple[float, ...]) -> tuple[float, int]:
         return judge(weights), weights.count(0)
 
     best = np.full(members, 1 / members)
     for member in range(members):
         trials = [np.where(np.arange(members) == member, factor * best, best) for factor in WEIGHT_FACTORS]
-        best = np.array(max((tuple((one / one.sum()).round(6).tolist()) for one in trials if one.any()), key=merit))
+        best = np.array(max((tuple((one / one.sum()).round(6).tolist()) for one in trials if one.any()), key=rank))
     return best.tolist()

@@ -1,4 +1,4 @@
-"""Holding a system's output against a reference: its clips, its classes and its times."""
+"""Checking a system's output against a reference: its clips, its classes and its times."""
 
 import re
 from collections import defaultdict
@@ -64,7 +64,7 @@ def respelled(scores: Mapping[str, Scores], classes: Collection[str], origin: ob
     return {clip: replace(found, classes=tuple(map(own.__getitem__, found.classes))) for clip, found in scores.items()}
 
 
-def check_durations(reference: Reference, scores: Mapping[str, Scores], origin: object) -> None:
+def _check_ends(reference: Reference, scores: Mapping[str, Scores], origin: object) -> None:
     """Durations set how many false alarms are allowed, so wrong ones give a wrong score.
 
     Scores may go on after a short clip, as far as the longest: some systems pad all clips to one length.
@@ -91,7 +91,7 @@ def check_events(events: Mapping[str, Sequence[Event]], ends: Mapping[str, float
 def timed_by(reference: Reference, scores: Mapping[str, Scores], labels: object, durations: object) -> Reference:
     """The reference with a duration for every clip, checked against the scores. The last two name its files."""
     reference = reference.with_durations({clip: found.end for clip, found in scores.items()})
-    check_durations(reference, scores, durations)
+    _check_ends(reference, scores, durations)
     ends = {clip: max(reference.durations[clip], scores[clip].end) for clip in reference.events}
     check_events(reference.events, ends, labels)
     return reference

@@ -37,3 +37,8 @@ def one_clip(scored, true, seconds=100, frame=0.1):
         values[round(event.onset / frame) : round(event.offset / frame), classes.index(event.label)] = event.confidence
     scores = Scores((np.arange(len(values) + 1) * frame).round(6), values, classes)
     return {"x": scores}, Reference({"x": sorted(true)}, {"x": seconds}, 1)
+
+
+def triples(reference):
+    """The events as sed_scores_eval takes them."""
+    return {clip: [event[:3] for event in events] for clip, events in reference.events.items()}

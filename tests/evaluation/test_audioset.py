@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import sed_scores_eval
-from made_up_systems import CLASSES, random_system
+from made_up_systems import CLASSES, random_system, triples
 
 from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.evaluate import evaluate_events, evaluate_scores
@@ -35,7 +35,7 @@ def test_the_benchmarks_psds1_is_the_classes_mean_on_the_shared_classes_and_thei
     tables = {clip: scores[clip].table() for clip in reference.events}
     durations = {clip: scores[clip].end for clip in reference.events}
     penalised, by_class, *_ = sed_scores_eval.intersection_based.psds(
-        tables, reference.triples(), durations, dtc_threshold=0.7, gtc_threshold=0.7, alpha_st=1
+        tables, triples(reference), durations, dtc_threshold=0.7, gtc_threshold=0.7, alpha_st=1
     )
     expected = np.mean(list(by_class.values()))
     metrics = evaluate_scores(tmp_path / "s", tmp_path / "strong.tsv", class_names=tmp_path / "names.tsv")

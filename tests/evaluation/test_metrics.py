@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import sed_eval
 import sed_scores_eval
-from made_up_systems import CLASSES, HALF, one_clip, random_system, tables
+from made_up_systems import CLASSES, HALF, one_clip, random_system, tables, triples
 from sklearn.metrics import average_precision_score
 
 from pmam_plugin.evaluation.metrics.psds import PSDS1, PSDS2
@@ -28,7 +28,7 @@ from pmam_plugin.labels.events import Event, merge_overlaps
 def test_psds_equals_sed_scores_evals_own_counting(scenario, seed, levels, shape):
     scores, reference = random_system(seed, levels=levels, **shape)
     value, by_class, *_ = sed_scores_eval.intersection_based.psds(
-        tables(scores), reference.triples(), reference.durations, **scenario._asdict()
+        tables(scores), triples(reference), reference.durations, **scenario._asdict()
     )
     result = psds(scores, reference, scenario)
     assert 0 < np.mean(list(by_class.values())) < 1
@@ -39,7 +39,7 @@ def test_psds_equals_sed_scores_evals_own_counting(scenario, seed, levels, shape
 @pytest.mark.parametrize(("seed", "noise"), [(0, 0.1), (1, 0.2), (2, 0.15)])
 def test_f1_scores_equal_sed_scores_evals_on_the_full_scores(seed, noise):
     scores, reference = random_system(seed, noise=noise, seconds=7.5)
-    metrics, inputs = score_metrics(scores, reference), (tables(scores), reference.triples())
+    metrics, inputs = score_metrics(scores, reference), (tables(scores), triples(reference))
     expected = {
         "collar_f1": sed_scores_eval.collar_based.fscore(
             *inputs, 0.5, onset_collar=0.2, offset_collar=0.2, offset_collar_rate=0.2
@@ -107,7 +107,7 @@ def test_false_alarms_in_empty_clips_count_except_in_the_challenges_figure():
 @pytest.mark.parametrize(("seed", "levels"), list(itertools.product(range(3), [None, 5])))
 def test_event_map_is_the_area_under_sed_scores_evals_interpolated_curves(seed, levels):
     scores, reference = random_system(seed, levels=levels)
-    curves = sed_scores_eval.intersection_based.precision_recall_curve(tables(scores), reference.triples(), **HALF)
+    curves = sed_scores_eval.intersection_based.precision_recall_curve(tables(scores), triples(reference), **HALF)
     expected = {
         name: sum((high - low) * precision[recall >= high].max() for low, high in itertools.pairwise(np.unique(recall)))
         for name, (precision, recall, *_) in curves.items()
@@ -121,7 +121,7 @@ def test_event_map_is_the_area_under_sed_scores_evals_interpolated_curves(seed, 
 def test_segment_figures_equal_sed_scores_evals():
     scores, reference = random_system(0, clips=30)
     reference = replace(reference, durations={clip: found.end for clip, found in scores.items()})
-    inputs = (tables(scores), reference.triples(), reference.durations)
+    inputs = (tables(scores), triples(reference), reference.durations)
     library = sed_scores_eval.segment_based
     expected = {
         "mpauc": library.auroc(*inputs, segment_length=1, max_fpr=0.1)[0]["mean"],

@@ -1,13 +1,18 @@
 """Precision and recall of events: over all thresholds, at one, and the best one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pmam_plugin.evaluation.metrics.counting.curves import Counts, falling_levels
-from pmam_plugin.evaluation.metrics.counting.timeline import Tolerance
+from pmam_plugin.evaluation.metrics.counting.spans import Spans, paired_off, pairs_in_ranges, reaches
+from pmam_plugin.evaluation.metrics.counting.timeline import Timeline, Tolerance
+from pmam_plugin.evaluation.scores import Track
 
 HALF_OVERLAP = Tolerance(0.5, 0.5)  # that of event mAP and of intersection F1
+COLLAR = 0.2  # seconds, for onsets and offsets
+OFFSET_COLLAR_SHARE = 0.2  # of the true event's length, if that is more
 
 
 class Tally(NamedTuple):
@@ -36,6 +41,32 @@ class Tally(NamedTuple):
     def f1(self) -> float:
         """The harmonic mean of precision and recall."""
         return 2 * self.hits / max(self.hits + self.false_alarms + self.positives, 1)
+
+
+def collar_tally(timeline: Timeline, name: str, detected: Spans, *, rounded: bool = True) -> Tally:
+    """Pair off as many of a class's detections and true events as lie within the collars of each other.
+
+    Differences are `rounded` to the microsecond by sed_scores_eval. sed_eval takes them as floating point gives them,
+    so that to it 1.1 s is outside the collar of 0.9 s.
+    """
+    truth = timeline.truth[name]
+    nearby = 2 * COLLAR
+    rows, events = pairs_in_ranges(
+        np.searchsorted(truth.onsets, detected.onsets - nearby), np.searchsorted(truth.onsets, detected.onsets + nearby)
+    )
+    found, true = timeline.in_clips(detected[rows]), timeline.in_clips(truth[events])
+    allows = reaches if rounded else np.greater_equal
+    onset_fits = allows(COLLAR, np.abs(found.onsets - true.onsets))
+    offset_fits = allows(np.maximum(COLLAR, OFFSET_COLLAR_SHARE * true.lengths), np.abs(found.offsets - true.offsets))
+    fits = onset_fits & offset_fits
+    matched = paired_off(rows[fits], events[fits], (len(detected), len(truth)))
+    false_alarms = ~matched & ~timeline.slivers(name, detected)
+    return Tally(int(matched.sum()), int(false_alarms.sum()), len(truth))
+
+
+def overlap_counts(timeline: Timeline, name: str, tracks: Sequence[Track]) -> Counts:
+    """A class's detections at every level, judged by `HALF_OVERLAP`."""
+    return timeline.count(name, timeline.detections(name, tracks), HALF_OVERLAP)
 
 
 def precision_area(hits: np.ndarray, false_alarms: np.ndarray) -> float:

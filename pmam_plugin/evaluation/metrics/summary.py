@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from pmam_plugin.evaluation.metrics.collars import collar_tally
 from pmam_plugin.evaluation.metrics.counting.curves import Detections
 from pmam_plugin.evaluation.metrics.counting.spans import Spans
 from pmam_plugin.evaluation.metrics.counting.timeline import Timeline
-from pmam_plugin.evaluation.metrics.precision_recall import HALF_OVERLAP, Tally, average_precision
+from pmam_plugin.evaluation.metrics.precision_recall import (
+    HALF_OVERLAP,
+    Tally,
+    average_precision,
+    collar_tally,
+    overlap_counts,
+)
 from pmam_plugin.evaluation.metrics.psds import PSDS1, PSDS2, Psds, Roc, Scenario, class_roc, combine, most_false_alarms
 from pmam_plugin.evaluation.metrics.segments import MAX_FALSE_POSITIVE_RATE, Segments, segment_tally
 from pmam_plugin.evaluation.reference import Reference
@@ -35,11 +40,10 @@ def psds(scores: Mapping[str, Scores], reference: Reference, scenario: Scenario 
 def average_precisions(scores: Mapping[str, Scores], reference: Reference) -> dict[str, float]:
     """By class, the area under the precision-recall curve of events, at DTC and GTC 0.5."""
     timeline = Timeline.of(reference, scores)
-    areas = {}
-    for name in timeline.truth:
-        found = timeline.detections(name, timeline.tracks(name, scores))
-        areas[name] = average_precision(timeline.count(name, found, HALF_OVERLAP))
-    return areas
+    return {
+        name: average_precision(overlap_counts(timeline, name, timeline.tracks(name, scores)))
+        for name in timeline.truth
+    }
 
 
 def event_map(scores: Mapping[str, Scores], reference: Reference) -> float:
@@ -52,10 +56,7 @@ def score_metrics(
 ) -> Metrics:
     """Every metric of frame scores, over the classes that occur in the reference: the others have no recall.
 
-    Args:
-        scores: by clip.
-        reference: the truth.
-        tuned_thresholds: by class, for `collar_f1_tuned`. The other F1 scores are at 0.5.
+    `tuned_thresholds` are for `collar_f1_tuned`. The other F1 scores are at 0.5.
     """
     timeline = Timeline.of(reference, scores)
     per_class: Metrics = {}

@@ -23,12 +23,7 @@ class CoverageIndex:
     """Finds the classes that cover at least `share` of a span.
 
     A span lies in a bucket of time that is at most four times as long. Few classes can fill enough of one bucket, and
-    only those are tried.
-
-    Args:
-        truth: each class's events.
-        length: a time that all events and spans end before.
-        share: of a span's length.
+    only those are tried. `truth` holds each class's events, and all events and spans end before `length`.
     """
 
     def __init__(self, truth: Sequence[Spans], length: float, share: float) -> None:
