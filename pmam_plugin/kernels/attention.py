@@ -178,9 +178,8 @@ class _Piecewise(torch.autograd.Function):
         attended = torch.empty_like(qkv[:, :, 0], memory_format=torch.contiguous_format)
         with torch.autocast("cpu", enabled=False):
             for piece in _pieces(qkv, valid, Relative(*relative) if relative else None):
-                attended[piece.clip, piece.rows, piece.heads] = (piece.weights @ piece.value / piece.sums).transpose(
-                    0, 1
-                )
+                by_head = piece.weights @ piece.value / piece.sums
+                attended[piece.clip, piece.rows, piece.heads] = by_head.transpose(0, 1)
         ctx.save_for_backward(attended, qkv, valid, *relative)
         return attended
 
@@ -199,9 +198,8 @@ class _Piecewise(torch.autograd.Function):
                 rows = piece.rows
                 d_query, d_key, d_value = d_qkv[piece.clip, :, :, heads].permute(1, 2, 0, 3)
                 d_attended = gradients[0][piece.clip, rows, heads].transpose(0, 1).contiguous() / piece.sums
-                through_sums = (d_attended.to(precise) * attended[piece.clip, rows, heads].transpose(0, 1)).sum(
-                    2, keepdim=True
-                )
+                by_head = attended[piece.clip, rows, heads].transpose(0, 1)
+                through_sums = (d_attended.to(precise) * by_head).sum(2, keepdim=True)
                 d_scores = torch.baddbmm(-through_sums.to(qkv.dtype), d_attended, piece.value.mT).mul_(piece.weights)
                 d_value += piece.weights.mT @ d_attended
                 d_key.add_(d_scores.mT @ piece.query, alpha=math.log(2))

@@ -67,9 +67,6 @@ class _Outcome(NamedTuple):
     losses: list[Tensor]
     gradients: list[Tensor]
 
-    def agrees_with(self, expected: "_Outcome") -> bool:
-        return agree(self.losses, expected.losses) and agree(self.gradients, expected.gradients)
-
 
 class Replay:
     """Calls `work`, a forward and backward pass of `network`, for the first few steps, and then replays its kernels.
@@ -115,7 +112,7 @@ class Replay:
             self.recording = _Recording(self.work, self.network, inputs)
             losses = self.recording.replay(inputs)
             replayed.append(self._outcome(losses))
-            if all(outcome.agrees_with(expected) for outcome in replayed):
+            if all(agree(one.losses, expected.losses) and agree(one.gradients, expected.gradients) for one in replayed):
                 return losses
             give_up("cuda_graph", "a replayed step differs from an ordinary one")
         except RuntimeError as error:

@@ -10,13 +10,6 @@ from pmam_plugin.kernels.switch import is_on
 class DepthwiseConv(nn.Conv2d):
     """oneDNN's bf16 gradients of 5x5 and strided depthwise kernels take up to 30 times as long as its fp32 ones."""
 
-    @classmethod
-    def like(cls, plain: nn.Conv2d) -> "DepthwiseConv":
-        """A layer of the same shape, with weights of its own."""
-        channels = plain.in_channels
-        size = plain.kernel_size[0]
-        return cls(channels, channels, size, plain.stride[0], padding=size // 2, groups=channels, bias=False)
-
     def forward(self, maps: Tensor) -> Tensor:
         if not (maps.is_cpu and torch.is_grad_enabled() and is_on("depthwise")):
             return super().forward(maps)

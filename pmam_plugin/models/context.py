@@ -53,7 +53,7 @@ class RelativeAttention(nn.Module):
         return self.output((scores.softmax(-1) @ value).transpose(1, 2).flatten(2))
 
 
-class Block(nn.Module):
+class XlBlock(nn.Module):
     """A pre-norm Transformer block."""
 
     def __init__(self, width: int, settings: ContextSettings) -> None:
@@ -69,7 +69,7 @@ class Block(nn.Module):
         return frames + self.mlp(frames)
 
 
-class ReleasedBlock(Block):
+class ReleasedBlock(XlBlock):
     """The PMAM authors' block, whose first norm is inside the residual path. It has their initial values."""
 
     def __init__(self, width: int, settings: ContextSettings) -> None:
@@ -90,7 +90,7 @@ class ReleasedBlock(Block):
 class TransformerXl(nn.Module):
     """An optional convolution, the blocks, and a norm."""
 
-    block_class = Block
+    block_class = XlBlock
 
     def __init__(self, width: int, settings: ContextSettings) -> None:
         super().__init__()

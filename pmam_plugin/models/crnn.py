@@ -68,10 +68,6 @@ class CrnnTrunk(Trunk):
         self.dropout = Dropout(settings.dropout)
 
     @property
-    def backbone(self) -> Backbone:
-        return self.embedder
-
-    @property
     def front_end(self) -> FrontEnd:
         return self.baseline_mel
 

@@ -60,12 +60,9 @@ class Encoder(nn.Module):
             self.cnn_weight = nn.Parameter(torch.tensor(0.5))
 
     def forward(self, mel: Tensor | None, features: Tensor | None = None, window_step: float | None = None) -> Tensor:
-        """Latent frames `[B,T,width]`.
+        """Latent frames `[B,T,width]`, with local windows if `window_step` gives the seconds between them.
 
-        Args:
-            mel: `[B,M,bands]`. It may be None if there are `features`, and no CNN.
-            features: The backbone's output for `mel`, if the caller has it.
-            window_step: The seconds between local windows. None leaves them out.
+        `features` is the backbone's output, if the caller has it. With those and no CNN, `mel` may be None.
         """
         if features is None:
             features = self.backbone(mel)

@@ -25,11 +25,7 @@ class Band(NamedTuple):
 class FrontEnd(nn.Module):
     """`audio[B,N]` to `mel[B,N//hop,bands]`, always in fp32. Subclasses define `compress` and `per_db`.
 
-    Args:
-        sample_rate: That of the audio, in hertz.
-        hop: The samples between mel frames.
-        window: The analysis window, no longer than the FFT.
-        filters: `[FFT size / 2 + 1, bands]`.
+    `hop` is in samples. `filters` is `[FFT size / 2 + 1, bands]`, and `window` is no longer than the FFT.
     """
 
     per_db: float  # how far the output rises for one decibel of power

@@ -22,10 +22,6 @@ class LinearTrunk(Trunk):
         super().__init__(settings, clip_seconds, backbone, grid, embedding_steps=frames)
         self.embedder = backbone
 
-    @property
-    def backbone(self) -> Backbone:
-        return self.embedder
-
 
 class LinearNetwork(Network):
     """It detects, and is not trained here."""

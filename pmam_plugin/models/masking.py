@@ -10,13 +10,7 @@ from pmam_plugin.models.context import TransformerXl
 
 
 class BlockMask(nn.Module):
-    """Hides whole blocks of frames behind a learned token.
-
-    Args:
-        width: The width of the frames.
-        grid: The clips' frames, by which a block's length in seconds is counted.
-        settings: How much is masked, and what takes its place.
-    """
+    """Hides whole blocks of frames behind a learned token. `grid` turns a block's seconds into frames."""
 
     def __init__(self, width: int, grid: FrameGrid, settings: MaskSettings) -> None:
         super().__init__()
@@ -38,12 +32,12 @@ class BlockMask(nn.Module):
         if not self.settings.ratio:
             return frames
         replacement = self.token.to(frames.dtype).expand_as(frames)
-        fate = torch.rand(valid.shape, device=valid.device)
+        chance = torch.rand(valid.shape, device=valid.device)
         if self.settings.random_share:
             donors = torch.multinomial(valid.flatten().float(), valid.numel(), replacement=True)
-            swapped = fate < self.settings.random_share
+            swapped = chance < self.settings.random_share
             replacement = torch.where(swapped[..., None], frames.flatten(0, 1)[donors].view_as(frames), replacement)
-        hidden = masked & (fate < 1 - self.settings.kept_share)
+        hidden = masked & (chance < 1 - self.settings.kept_share)
         return torch.where(hidden[..., None], replacement, frames)
 
 

@@ -52,15 +52,11 @@ class Trunk(nn.Module):
     `embedding_steps` is its length once pooled over time.
     """
 
+    embedder: Backbone  # a subclass sets it, unless it keeps its backbone elsewhere
     pads_last_window = False  # a recording's last window goes on in silence, where others move back to end with it
 
     def __init__(
-        self,
-        settings: NetworkSettings,
-        clip_seconds: float,
-        backbone: Backbone,
-        grid: FrameGrid,
-        embedding_steps: int,
+        self, settings: NetworkSettings, clip_seconds: float, backbone: Backbone, grid: FrameGrid, embedding_steps: int
     ) -> None:
         super().__init__()
         self.settings = settings
@@ -75,7 +71,7 @@ class Trunk(nn.Module):
     @property
     def backbone(self) -> Backbone:
         """The pretrained encoder."""
-        raise NotImplementedError
+        return self.embedder
 
     @property
     def front_end(self) -> FrontEnd:

@@ -75,10 +75,7 @@ class PmamTrunk(Trunk):
     def forward(self, batch: Batch, window_step: float | None = None, adapted_blocks: int = 0) -> Encoding:
         """Encode a batch from `prepare`. The caller runs `context`, as pretraining masks the frames first.
 
-        Args:
-            batch: B clips.
-            window_step: The seconds between local windows. None leaves them out.
-            adapted_blocks: What `frozen_tokens` was given, if the batch has tokens.
+        `window_step` is as for `Encoder`. `adapted_blocks` is what `frozen_tokens` was given, if the batch has tokens.
         """
         features = self._backbone_output(batch, adapted_blocks)
         frames = self.encoder(batch.mel, features.frames, window_step)

@@ -38,7 +38,7 @@ def load_backbone(settings: BackboneSettings) -> Backbone:
     """The backbone that the settings name, with its pretrained weights."""
     kind = BACKBONES[settings.name]
     known = inspect.signature(kind).parameters
-    unknown = [option for option in settings.options if option not in known]
-    if unknown:
-        raise InputError(f"The {settings.name} backbone has no option '{unknown[0]}'. {suggestion(unknown[0], known)}")
+    for option in settings.options:
+        if option not in known:
+            raise InputError(f"The {settings.name} backbone has no option '{option}'. {suggestion(option, known)}")
     return kind.pretrained(settings.weights, **settings.options)

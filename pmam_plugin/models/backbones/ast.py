@@ -1,6 +1,5 @@
 """The Audio Spectrogram Transformer (Gong et al., Interspeech 2021), with its weights from transformers."""
 
-from collections.abc import Sequence
 from typing import Any, Self, cast
 
 import torch
@@ -41,14 +40,8 @@ class Ast(BlockStack):
         source = load_transformers_model("ASTModel", name)
         config = source.config
         embeddings = source.embeddings
-        layout = (
-            config.patch_size,
-            config.frequency_stride,
-            config.time_stride,
-            config.num_mel_bins,
-            config.max_length,
-        )
-        if layout != (PATCH, STRIDE, STRIDE, BANDS, MEL_FRAMES):
+        patching = (config.patch_size, config.frequency_stride, config.time_stride)
+        if patching != (PATCH, STRIDE, STRIDE) or (config.num_mel_bins, config.max_length) != (BANDS, MEL_FRAMES):
             raise InputError(f"{name}: only AST models for 1,024 x 128 mels with strides of 10 are supported.")
         sizes = {
             "width": config.hidden_size,
@@ -67,9 +60,6 @@ class Ast(BlockStack):
             linears = [module for module in layer.modules() if isinstance(module, nn.Linear)]
             cast(Block, block).take_weights((layer.layernorm_before, layer.layernorm_after), linears)
         return backbone
-
-    def layer_groups(self) -> Sequence[nn.Module]:
-        return list(self.blocks)
 
     def tokens(self, mel: Tensor) -> Tensor:
         padded = F.pad(mel, (0, 0, 0, MEL_FRAMES - mel.shape[1]), value=KaldiMel.PADDING)

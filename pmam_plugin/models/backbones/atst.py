@@ -1,6 +1,5 @@
 """ATST-Frame (Li, Shao and Li, arXiv 2306.04186), with the weights that PretrainedSED publishes."""
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -48,9 +47,6 @@ class Atst(BlockStack):
         except (KeyError, AttributeError, RuntimeError) as error:
             raise InputError(f"{name}: not one of PretrainedSED's ATST-F checkpoints ({error!r:.300})") from error
         return backbone
-
-    def layer_groups(self) -> Sequence[nn.Module]:
-        return list(self.blocks)
 
     def final_norm(self) -> nn.Module:
         return self.norm

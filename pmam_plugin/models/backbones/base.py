@@ -92,12 +92,9 @@ class Backbone(nn.Module):
 
 def check_options(source: str, options: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
     """Refuse `options` that differ from what the pretrained weights in `source` have `fixed`."""
-    differing = [name for name in fixed if name in options and options[name] != fixed[name]]
-    if differing:
-        name = differing[0]
-        raise InputError(
-            f"{source}: its weights have {name} = {fixed[name]}, so that option cannot be {options[name]}."
-        )
+    for name, value in fixed.items():
+        if options.get(name, value) != value:
+            raise InputError(f"{source}: its weights have {name} = {value}, so that option cannot be {options[name]}.")
 
 
 def layers_to_keep(source: str, options: Mapping[str, Any], available: int) -> int:

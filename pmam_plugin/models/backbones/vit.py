@@ -83,6 +83,10 @@ class BlockStack(Backbone):
     """A backbone that turns the mel into tokens and runs them through such blocks."""
 
     frame_block: int  # the frames are this many blocks' output
+    blocks: nn.ModuleList
+
+    def layer_groups(self) -> Sequence[nn.Module]:
+        return list(self.blocks)
 
     def forward(self, mel: Tensor) -> Tensor:
         return self.arrange(self.run_blocks(self.tokens(mel), 0, self.frame_block), mel)

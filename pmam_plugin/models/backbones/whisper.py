@@ -1,6 +1,5 @@
 """Whisper's encoder (Radford et al., 2022), with its weights from transformers."""
 
-from collections.abc import Sequence
 from typing import Any, Self, cast
 
 import torch
@@ -50,9 +49,6 @@ class Whisper(BlockStack):
             linears = (attention.q_proj, attention.k_proj, attention.v_proj, attention.out_proj, layer.fc1, layer.fc2)
             cast(Block, block).take_weights((layer.self_attn_layer_norm, layer.final_layer_norm), linears)
         return backbone
-
-    def layer_groups(self) -> Sequence[nn.Module]:
-        return list(self.blocks)
 
     def tokens(self, mel: Tensor) -> Tensor:
         frames = F.gelu(self.conv2(F.gelu(self.conv1(mel.mT)))).mT.contiguous()
