@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -69,35 +69,25 @@ class Crop(NamedTuple):
 EventFrames = list[list[list[ClipFrame]]]  # by class and by recording
 
 
+@dataclass(eq=False)
 class Crops(Dataset[Batch]):
     """Each position is one random crop, which follows from it and the seed alone. Batches hold `mel` and no audio.
 
     Every class is drawn equally often, however rare it is, and so is every recording that holds it.
-
-    Args:
-        clips: The training clips, with their labels.
-        pools: By name, the positions of the clips that a pool's crops come from.
-        scale: The front end.
-        settings: How far pitch, tempo and timbre are varied.
-        seed: With a position, it decides a crop.
-        seeks_events: False draws from anywhere, whatever the labels say.
     """
 
-    def __init__(
-        self,
-        clips: Clips,
-        pools: Mapping[str, Sequence[int]],
-        scale: MelScale,
-        settings: MixtureSettings,
-        seed: int,
-        seeks_events: bool = True,
-    ) -> None:
-        self.clips = clips
-        self.pools = pools
-        self.scale = scale
-        self.settings = settings
-        self.seed = seed
-        self.events = {name: find_events(clips, pool, seed) if seeks_events else [] for name, pool in pools.items()}
+    clips: Clips
+    pools: Mapping[str, Sequence[int]]  # by name, the positions of the clips that a pool's crops come from
+    scale: MelScale
+    settings: MixtureSettings  # how far pitch, tempo and timbre are varied
+    seed: int
+    seeks_events: bool = True  # false draws from anywhere, whatever the labels say
+
+    def __post_init__(self) -> None:
+        self.events = {
+            name: find_events(self.clips, pool, self.seed) if self.seeks_events else []
+            for name, pool in self.pools.items()
+        }
 
     @property
     def positions(self) -> dict[str, range]:

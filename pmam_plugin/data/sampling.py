@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 from pmam_plugin.data.batch import Batch
 
 log = logging.getLogger(__name__)
+_warn_once = functools.cache(log.warning)
 
 SHARED_MEMORY = Path("/dev/shm")  # through which Linux's workers hand their batches over
 BATCHES_AHEAD = 2  # of each worker
@@ -55,32 +56,21 @@ def _workers_that_fit(wanted: int, batch_bytes: int) -> int:
     return max(room // BATCHES_AHEAD, 0)
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
-
-
 @dataclass(frozen=True)
 class BatchPlan:
     """Draws a fixed number of clips from each pool at every step, going through each pool in shuffled passes.
 
     A batch depends only on the seed, the step and the rank, so a resumed run sees the same ones.
 
-    Args:
-        pools: For each pool, its clips' positions and how many of them a step takes on each device.
-        seed: For the shuffling.
-        rank: This process's number.
-        world: The number of processes.
-
     Example:
         >>> BatchPlan([(range(100), 4), (range(100, 400), 12)], seed=0).steps_per_epoch()
         25
     """
 
-    pools: Sequence[tuple[Sequence[int], int]]
+    pools: Sequence[tuple[Sequence[int], int]]  # their clips' positions, and how many a step takes on each device
     seed: int
-    rank: int = 0
-    world: int = 1
+    rank: int = 0  # this process's number
+    world: int = 1  # the number of processes
 
     def steps_per_epoch(self) -> int:
         """As in the baseline, an epoch ends when the first pool has been through once."""

@@ -14,8 +14,8 @@ COUNTED_AT_A_TIME = 64  # clips
 def prototype_usage(pseudo_labels: ClipArrays, clips: int) -> list[float]:
     """Each prototype's share of the frames of that many clips."""
     groups = torch.arange(clips).split(COUNTED_AT_A_TIME)
-    held = torch.stack([pseudo_labels.read(group.tolist()).sum((0, 1)) for group in groups]).double().sum(0)
-    return torch.nn.functional.normalize(held, p=1, dim=0).tolist()
+    totals = torch.stack([pseudo_labels.read(group.tolist()).sum((0, 1)) for group in groups]).double().sum(0)
+    return torch.nn.functional.normalize(totals, p=1, dim=0).tolist()
 
 
 def count_alive(usage: Sequence[float]) -> int:

@@ -1,6 +1,7 @@
 """Batched augmentation of log-mel spectrograms."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,19 +13,13 @@ from pmam_plugin.data.batch import Batch
 from pmam_plugin.hardware import full_precision
 
 
+@dataclass(frozen=True)
 class Augmenter:
-    """Augments batches from `trunk.prepare`.
+    """Augments batches from `trunk.prepare`."""
 
-    Args:
-        settings: Which augmentations, and how strong.
-        grid: The clips' frames.
-        per_db: How far the mel rises for one decibel, which its front end knows.
-    """
-
-    def __init__(self, settings: AugmentSettings, grid: FrameGrid, per_db: float) -> None:
-        self.settings = settings
-        self.grid = grid
-        self.per_db = per_db
+    settings: AugmentSettings
+    grid: FrameGrid
+    per_db: float  # how far the mel rises for one decibel, which its front end knows
 
     def shift_and_mix(self, batch: Batch) -> Batch:
         """The time shift and mixup, which move the sounds and their targets together."""
@@ -96,8 +91,8 @@ def draw_partners(batch: Batch) -> Tensor:
     """For each clip, another of its label group; itself if there is none."""
     groups = label_groups(batch)
     alike = groups[:, None] == groups[None]
-    merit = (torch.rand(alike.shape, device=alike.device) + 1).fill_diagonal_(0.5)
-    return (merit * alike).argmax(1)
+    priority = (torch.rand(alike.shape, device=alike.device) + 1).fill_diagonal_(0.5)
+    return (priority * alike).argmax(1)
 
 
 def permute_within(groups: Tensor) -> Tensor:

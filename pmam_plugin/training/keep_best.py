@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,30 +30,21 @@ class _Pending(NamedTuple):
     scores: Future[dict[str, float]]
 
 
+@dataclass(eq=False)
 class KeepBest(Callback):
-    """Validates the teacher and the student. The best weights carry their own score, so that it survives a restart.
+    """Validates the teacher and the student. The best weights carry their own score, so that it survives a restart."""
 
-    Args:
-        path: The file for those weights.
-        every: The epochs between validations. The last is always validated.
-        validate: Runs a network, and gives its score or a function that works it out without the network.
-        in_background: Leave that function to a thread while the next epoch trains, so that a GPU does not wait.
-    """
-
-    def __init__(
-        self, path: Path, every: int, validate: Callable[[Network], Score], *, in_background: bool = False
-    ) -> None:
-        self.path = path
-        self.every = every
-        self.validate = validate
-        self.in_background = in_background
-        self._pending: _Pending | None = None
+    path: Path  # of those weights
+    every: int  # epochs between validations; the last is always validated
+    validate: Callable[[Network], Score]  # gives a score, or a function that works it out without the network
+    in_background: bool = False  # leave that function to a thread while the next epoch trains, so a GPU does not wait
+    _pending: _Pending | None = None
 
     def best(self) -> dict[str, Any]:
         """The `score` and the `epoch` of the kept weights, and which `model` they are."""
         with safe_open(self.path, "pt") as file:
-            facts = file.metadata()
-        return {"score": float(facts["score"]), "epoch": int(facts["epoch"]), "model": facts["model"]}
+            metadata = file.metadata()
+        return {"score": float(metadata["score"]), "epoch": int(metadata["epoch"]), "model": metadata["model"]}
 
     def on_train_start(self, trainer: Trainer, phase: Any) -> None:
         # A run may have stopped while its checkpoint's epoch was still being scored. No earlier one can be left.
@@ -85,8 +77,8 @@ class KeepBest(Callback):
         name = max(scores, key=scores.__getitem__)
         # A tie goes to the later epoch: while both score 0, more training is the better guess.
         if may_write and (not self.path.exists() or scores[name] >= self.best()["score"]):
-            facts = {"score": repr(scores[name]), "epoch": str(epoch), "model": name}
-            save_state(candidates[name].weights, self.path, facts)
+            metadata = {"score": repr(scores[name]), "epoch": str(epoch), "model": name}
+            save_state(candidates[name].weights, self.path, metadata)
         return scores
 
     def _finish(self, trainer: Trainer) -> None:

@@ -120,7 +120,8 @@ def fit(
     cluster = cluster or Cluster(RuntimeSettings())
     if (phase.plan.rank, phase.plan.world) != (cluster.rank, cluster.world):  # all would train on the same clips
         raise InputError("The BatchPlan needs rank=cluster.rank and world=cluster.world.")
-    phase.use_runtime(cluster.settings, cluster.workers)
+    phase.runtime = cluster.settings
+    phase.workers = cluster.workers
     loggers = [logger] if logger else []
     if logs:
         loggers.append(TensorBoardLogger(Path(logs).parent, Path(logs).name, version="", default_hp_metric=False))

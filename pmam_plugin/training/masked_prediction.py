@@ -48,11 +48,11 @@ class PretrainingPools(NamedTuple):
 
 def pretraining_pools(positions: Mapping[str, Sequence[int]], settings: PretrainSettings) -> PretrainingPools:
     """Divide a batch between the splits, whose clips are at `positions`."""
-    shares = {split: share for split, share in settings.split_shares.items() if share and positions.get(split)}
+    by_split = {split: share for split, share in settings.split_shares.items() if share and positions.get(split)}
     pools: list[Sequence[int]]
-    if shares:
-        pools = [positions[split] for split in shares]
-        sizes = _whole_parts(settings.batch_size, list(shares.values()))
+    if by_split:
+        pools = [positions[split] for split in by_split]
+        sizes = _whole_parts(settings.batch_size, list(by_split.values()))
     else:
         pools = [sorted(itertools.chain.from_iterable(positions.values()))]
         sizes = [settings.batch_size]
@@ -64,9 +64,9 @@ def pretraining_pools(positions: Mapping[str, Sequence[int]], settings: Pretrain
     return PretrainingPools([(pool, size) for pool, size in zip(kept, sizes, strict=True) if size], sorted(held_out))
 
 
-def _whole_parts(total: int, shares: Sequence[float]) -> list[int]:
+def _whole_parts(total: int, proportions: Sequence[float]) -> list[int]:
     """Whole numbers that add up to `total`, in about those proportions."""
-    ends = np.round(np.cumsum(shares) / sum(shares) * total).astype(int)
+    ends = np.round(np.cumsum(proportions) / sum(proportions) * total).astype(int)
     return np.diff(ends, prepend=0).tolist()
 
 

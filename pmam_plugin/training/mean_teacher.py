@@ -165,7 +165,7 @@ class MeanTeacher(Phase[TeacherStep]):
         batch = self.augment.shift_and_mix(batch)
         for_student = self.augment.warp_and_filter(batch)
         teacher_mel = self.augment.warp_and_filter(batch).mel if self.settings.consistency else None
-        weight = batch.strong.new_full((), consistency_weight(self.epochs_done, self.settings))
+        weight = batch.strong.new_full((), consistency_weight(self.global_step / self.steps_per_epoch, self.settings))
         return TeacherStep(for_student, teacher_mel, loss_weights(batch, self.finetune), weight)
 
     def losses(self, step: TeacherStep) -> Losses:

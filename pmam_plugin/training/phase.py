@@ -47,7 +47,7 @@ class Phase(lightning.LightningModule, Generic[Step]):
         self.clips = clips
         self.plan = plan
         self.steps_per_epoch = settings.steps_per_epoch or plan.steps_per_epoch()
-        self.runtime = RuntimeSettings()
+        self.runtime = RuntimeSettings()  # `fit` sets it and the workers
         self.workers = 0
         self.compiles = False
         self.replay: Replay | None = None
@@ -101,16 +101,6 @@ class Phase(lightning.LightningModule, Generic[Step]):
                     self.manual_backward(terms["loss"])
                 totals = {name: totals.get(name, 0) + value.detach() for name, value in terms.items()}
         return totals
-
-    @property
-    def epochs_done(self) -> float:
-        """With the fraction of the current one."""
-        return self.global_step / self.steps_per_epoch
-
-    def use_runtime(self, runtime: RuntimeSettings, workers: int) -> None:
-        """Say how the steps are to run, and how many processes load their batches."""
-        self.runtime = runtime
-        self.workers = workers
 
     def can_be_replayed(self) -> bool:
         """Whether a CUDA graph may stand in for `losses`."""

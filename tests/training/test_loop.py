@@ -74,7 +74,7 @@ def test_running_out_of_memory_names_the_setting_that_helps(monkeypatch, parts, 
 def test_of_the_long_phases_only_pretraining_is_compiled_unasked(monkeypatch, settings, wanted, compiles):
     monkeypatch.setattr("pmam_plugin.training.phase.runs_triton", lambda _: True)
     phase = Phase(settings(epochs=30, steps_per_epoch=200), SameBatch(), BatchPlan([], seed=0))
-    phase.use_runtime(RuntimeSettings(compile=wanted), 0)
+    phase.runtime = RuntimeSettings(compile=wanted)
     phase.on_train_start()
     assert phase.compiles == compiles
 
