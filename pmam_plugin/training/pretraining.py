@@ -17,6 +17,7 @@ from pmam_plugin.data.waveforms import WaveformClips
 from pmam_plugin.errors import InputError
 from pmam_plugin.kernels.switch import speedups
 from pmam_plugin.models.pmam import PmamTrunk
+from pmam_plugin.models.storage import copy_state
 from pmam_plugin.prototypes.diagnosis import count_alive, prototype_usage
 from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.inference import fit_position_norm, statistics_batches, store_arrays
@@ -72,11 +73,15 @@ def pretrain(
 
 def _fit_new_batch_norms(cluster: Cluster, trunk: PmamTrunk, clips: WaveformClips, seed: int) -> None:
     """With their initial statistics, a CNN's frames differ only by position, which the prototypes would then follow."""
-    counts = (count for name, count in trunk.backbone.named_buffers() if name.endswith("num_batches_tracked"))
-    if not all(counts):
-        trunk.to(cluster.device)
-        batches = statistics_batches(cluster, clips, range(len(clips)), seed)
-        torch.optim.swa_utils.update_bn((trunk.mel(batch.audio) for batch in batches), trunk.backbone)
+    norms = [module for module in trunk.backbone.modules() if getattr(module, "num_batches_tracked", None) is not None]
+    if all(norm.num_batches_tracked for norm in norms):
+        return
+    trained = {norm: copy_state(norm) for norm in norms if norm.num_batches_tracked}
+    trunk.to(cluster.device)
+    batches = statistics_batches(cluster, clips, range(len(clips)), seed)
+    torch.optim.swa_utils.update_bn((trunk.mel(batch.audio) for batch in batches), trunk.backbone)
+    for norm, state in trained.items():  # `update_bn` resets those too
+        norm.load_state_dict(state)
 
 
 def _check(config: Config) -> None:

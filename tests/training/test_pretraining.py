@@ -124,3 +124,14 @@ def test_a_new_cnns_first_clustered_frames_follow_the_sound_and_not_the_position
     pretrain(trunk, beeps(), 16_000, *BRIEF, "pretrain.iterations=1")
     frames = trunk.encoder.averaged_frames(trunk.eval().backbone(trunk.mel(beeps()[:, : trunk.grid.samples])))
     assert frames.mean(0).var(0).sum() < 0.7 * frames.var((0, 1)).sum()
+
+
+def test_a_trained_batch_norm_beside_a_new_one_keeps_its_statistics(monkeypatch):
+    monkeypatch.setattr(pretraining, "fit", lambda *_, **__: None)
+    trained, new = nn.BatchNorm2d(1), nn.BatchNorm2d(1)
+    trained(torch.randn(2, 1, 4, 4) + 1)
+    before = copy.deepcopy(trained.state_dict())
+    trunk = PmamTrunk.around(nn.Sequential(trained, new, nn.AvgPool2d((1, 16))), as_image=True, **NARROW)
+    pretrain(trunk, beeps(), 16_000, *BRIEF, "pretrain.iterations=1")
+    torch.testing.assert_close(trained.state_dict(), before, atol=0, rtol=0)
+    assert new.num_batches_tracked
