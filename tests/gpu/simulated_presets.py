@@ -24,6 +24,7 @@ SHORT = [
 MORE = {
     "pmam": ["pretrain.iterations=2", "finetune.head={epochs: 1, steps_per_epoch: 2}", "report=true"],
     "pmam_released": ["model.local_windows={length: 0.62, teacher_step: 0.25, inference_step: 0.21}"],
+    "birds_quick": ["model.frame_length=0.04"],  # its own does not fit the backbone that stands in for BirdNET
     "pmam_atst": ["model.backbone.options.layers=2"],
     "small": ["self_training_rounds=1"],
 }
