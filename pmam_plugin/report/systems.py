@@ -1,6 +1,5 @@
 """Runs and score folders, checked to be comparable, scored alike and grouped into systems."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmam_plugin.audio.finding import below_common_folder
 from pmam_plugin.errors import InputError, some_of
 from pmam_plugin.evaluation.metrics.bootstrap import draw_resamples, resampled_metrics, resampled_mpauc
 from pmam_plugin.evaluation.metrics.psds import MAX_FALSE_POSITIVES_AN_HOUR, PSDS2
@@ -211,8 +211,8 @@ def _measure(scores: dict[str, Scores], reference: Reference, draws: np.ndarray,
 def _named(groups: list[list[Run]]) -> list[System]:
     """After their folders, less what all paths share. pmam-1 and pmam-2, or pmam/seed1 and pmam/seed2, make pmam."""
     paths = [[run.folder.path.resolve() for run in runs] for runs in groups]
-    ancestor = os.path.commonpath([path.parent for group in paths for path in group])
-    relative = [[path.relative_to(ancestor).as_posix() for path in group] for group in paths]
+    in_order = iter(below_common_folder([path for group in paths for path in group]))
+    relative = [[next(in_order) for _ in group] for group in paths]
     shared = [_without_seed(names) for names in relative]
     return [
         System(name if name and shared.count(name) == 1 else ", ".join(names), runs)
