@@ -3,10 +3,10 @@
 import argparse
 import logging
 import shutil
-import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from fewer_labels import with_fewer_labels
 
 from pmam_plugin import pipeline
@@ -49,6 +49,8 @@ SMALL = {
     "small_quarter": System("small", label_share=0.25),
     "small_quarter_no_pretraining": System("small", EQUAL_TIME, label_share=0.25),
 }
+# Their weights are not for commercial use, so they run only when they are named.
+BIRDS = {name: System(name) for name in ("birds", "birds_quick")}
 LAPTOP = SMALL | paper_tables("pmam_small", "mat_sed_small")
 FULL_SIZE = paper_tables("pmam", "mat_sed") | {"pmam_plus": System("pmam_plus")}
 
@@ -70,17 +72,18 @@ def train(name: str, system: System, seed: int, data: Path, out: Path, overrides
 
 def mean_and_spread(values: list[float]) -> str:
     """With the standard deviation, if there are several."""
-    spread = f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else ""
-    return f"{statistics.mean(values):.3f}{spread}"
+    spread = f" ± {np.std(values, ddof=1):.3f}" if len(values) > 1 else ""
+    return f"{np.mean(values):.3f}{spread}"
 
 
 def row(system: System, runs: list[Results], psds1: str) -> list[str]:
     """The default post-processor's scores, then each method's beside the published ones."""
     defaults = [run["test"][run["default_method"]] for run in runs]
-    by_default = [mean_and_spread([scores[metric] for scores in defaults]) for metric in ("event_map", psds1)]
+    metrics = ("event_map", "file_map", psds1)
+    by_default = [mean_and_spread([scores.get(metric, np.nan) for scores in defaults]) for metric in metrics]
     by_method = [mean_and_spread([run["test"][method][psds1] for run in runs]) for method in METHODS]
     published = [f"{value:.3f}" if value else "" for value in system.published]
-    minutes = statistics.mean(sum(run["timings"].values()) for run in runs) / 60
+    minutes = np.mean([sum(run["timings"].values()) for run in runs]) / 60
     return [*by_default, *by_method, *published, f"{minutes:.1f}"]
 
 
@@ -97,7 +100,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--only", nargs="+", metavar="SYSTEM", help="rows of the table")
     arguments = parser.parse_intermixed_args()
-    arguments.systems = FULL_SIZE if arguments.desed else LAPTOP
+    arguments.systems = FULL_SIZE if arguments.desed else LAPTOP | (BIRDS if arguments.only else {})
     arguments.overrides = [word for word in arguments.given if "=" in word]
     *data_files, arguments.out = (Path(word) for word in arguments.given if "=" not in word)
     arguments.corpora = {data.resolve().parent.name: data for data in data_files}
@@ -116,7 +119,8 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("pmam_plugin").setLevel(logging.INFO)
     reuse_freed_memory()  # as the `pmam` command does
-    titles = ["Event mAP", "PSDS1", "Median filter", "cSEBB", "Published, median", "Published, cSEBB", "Minutes"]
+    titles = ["Event mAP", "File mAP", "PSDS1", "Median filter", "cSEBB"]
+    titles += ["Published, median", "Published, cSEBB", "Minutes"]
     rows = [["Corpus", "System", *titles], ["---"] * (len(titles) + 2)]
     for corpus, data in arguments.corpora.items():
         for name in arguments.only or arguments.systems:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import soundfile
 import torch
 
@@ -38,6 +39,18 @@ def live(detector: Detector, files: list[Path]) -> None:
             stream.finish()
 
 
+def birdnet_speed(file: Path, windows: int = 100) -> float:
+    """Times real time of BirdNET's network alone under LiteRT, on 3 s windows that do not overlap."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    network = Interpreter(str(file), num_threads=torch.get_num_threads())
+    network.allocate_tensors()
+    (audio,) = network.get_input_details()
+    network.set_tensor(audio["index"], np.random.default_rng(0).standard_normal(audio["shape"], np.float32))
+    network.invoke()
+    return 3 * windows / seconds_of(lambda: [network.invoke() for _ in range(windows)])
+
+
 def seconds_of(work: Callable[[], object]) -> float:
     """By the wall clock."""
     started = time.perf_counter()
@@ -52,6 +65,7 @@ def main() -> None:
     parser.add_argument("audio", type=Path, help="a folder of WAV or FLAC files")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--processes", type=int, default=1, help="for the command")
+    parser.add_argument("--birdnet", type=Path, help="its TFLite file, to time after each interface")
     parser.add_argument("--only", nargs="+", choices=["command", "api", "stream"])
     arguments = parser.parse_args()
     reuse_freed_memory()  # as the command does
@@ -64,8 +78,12 @@ def main() -> None:
         "stream": lambda: live(detector, files),
     }
     print(f"{len(files)} files, {duration / 3600:.2f} hours, {torch.get_num_threads()} threads")
-    rows = [[name, f"{duration / seconds_of(interfaces[name]):.0f}"] for name in arguments.only or interfaces]
-    print(text_table([["Interface", "Times real time"], *rows]))
+    rows = [["Interface", "Times real time", "BirdNET's", "Ratio"]]
+    for name in arguments.only or interfaces:
+        ours = duration / seconds_of(interfaces[name])
+        peer = birdnet_speed(arguments.birdnet) if arguments.birdnet else None
+        rows.append([name, f"{ours:.0f}", *([f"{peer:.0f}", f"{ours / peer:.2f}"] if peer else ["", ""])])
+    print(text_table(rows))
 
 
 if __name__ == "__main__":

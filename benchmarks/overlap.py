@@ -45,7 +45,7 @@ def main() -> None:
     """Print a Markdown table, with the mean over the runs."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("runs", type=Path, nargs="+", help="such as several seeds; each hears another order")
+    parser.add_argument("runs", type=Path, nargs="+", help="such as several seeds; each gets another order")
     arguments = parser.parse_args()
     reuse_freed_memory()  # as the `pmam` command does
     split = load_corpus(arguments.data, only=["synth_val"]).splits["synth_val"]
