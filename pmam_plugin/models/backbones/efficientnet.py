@@ -79,7 +79,7 @@ class BandMel(FrontEnd):
             )
         edges = band_edges(bands, band, focus or band)
         frequencies = torch.fft.rfftfreq(window, 1 / sample_rate)
-        # No triangle is narrower than the FFT's bins, between which it would hear nothing.
+        # No triangle is narrower than the FFT's bins, between which it would be empty.
         half_widths = ((edges[2:] - edges[:-2]) / 2).clamp_min(sample_rate / window)
         triangles = (1 - (frequencies[:, None] - edges[1:-1]).abs() / half_widths).clamp_min(0)
         super().__init__(sample_rate, hop, torch.hann_window(window), triangles / triangles.sum(0))

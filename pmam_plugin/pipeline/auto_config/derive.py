@@ -85,7 +85,7 @@ def warn_of_classes_out_of_band(spectra: Mapping[str, Spectrum | None], band: Ba
     ]
     if outside:
         log.warning(
-            "This model hears from %s to %s Hz, and these classes lie mostly outside that: %s. "
+            "This model covers %s to %s Hz, and these classes lie mostly outside that: %s. "
             "The `small` preset takes its band from the labels.",
             f"{band.lowest:,.0f}",
             f"{band.highest:,.0f}",
@@ -95,7 +95,7 @@ def warn_of_classes_out_of_band(spectra: Mapping[str, Spectrum | None], band: Ba
 
 def _mixtures_instead_of_crops() -> list[Choice]:
     return [
-        Choice("crops", False, "the trunk's backbone is frozen, and hears each clip once"),
+        Choice("crops", False, "the trunk's backbone is frozen, and runs on each clip once"),
         Choice("mixtures.per_clip", MIXTURES_A_CLIP, "mixtures take the place of the crops"),
     ]
 
