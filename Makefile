@@ -3,6 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --no-compile --constraint constraints.txt --editable
 INSTALLED := .venv/.installed
 DEV := .venv/.installed-dev
+DOCS := .venv/.installed-docs
 
 # For pytest, as in `make test ARGS="tests/audio -x"`.
 ARGS ?=
@@ -13,7 +14,7 @@ PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 QUICK := tests/audio tests/config tests/corpus tests/labels tests/prepare tests/data tests/evaluation tests/prototypes tests/host/test_host.py \
 	tests/models/test_models.py tests/training/test_augment.py tests/test_stored.py
 
-.PHONY: install demo quick test test-newest test-oldest lint settings constraints
+.PHONY: install demo quick test test-newest test-oldest lint docs settings constraints
 
 install: $(DEV)
 
@@ -27,6 +28,10 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 
 $(DEV): pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) ".[dev]"
+	touch $@ $(INSTALLED)
+
+$(DOCS): pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) ".[docs]"
 	touch $@ $(INSTALLED)
 
 demo: $(INSTALLED)
@@ -55,6 +60,10 @@ lint: $(DEV)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual, in site/index.html. A broken link or a docstring that cannot be read fails it.
+docs: $(DOCS)
+	$(BIN)/mkdocs build --strict
+
 settings: $(DEV)
 	$(BIN)/python docs/settings_page.py > docs/settings.md
 
@@ -64,5 +73,5 @@ settings: $(DEV)
 HELD := torch==2.14.1 torchvision==0.29.1 librosa==0.11.0 backports.strenum==1.2.8
 constraints: | $(BIN)/pip
 	$(BIN)/pip install uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --output-file constraints.txt \
+	$(BIN)/uv pip compile pyproject.toml --extra dev --extra docs --universal --python-version 3.11 --output-file constraints.txt \
 		--upgrade $(addprefix --upgrade-package ,$(HELD)) --quiet --no-annotate --custom-compile-command "make constraints"
