@@ -95,7 +95,8 @@ def remainder(earlier: Claim, present: Sequence[Claim], names: ClassNames) -> Cl
     if any(claim in whole for claim in own_file):
         return None
     given = [claim.stretches(names) for claim in present]
-    lost, replaced = [], []
+    lost: list[Stretch] = []
+    replaced: list[Stretch] = []
     for label, meaning in earlier.meanings(names):
         if meaning in marks:
             is_given = any(overlaps(label.stretch, stretches.get(meaning, [])) for stretches in given)
