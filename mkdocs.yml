@@ -65,7 +65,8 @@ plugins:
             extensions: [docs/site_hooks.py:FencedExamples]
             heading_level: 3
             members_order: source
-            filters: ["!^_"]
+            filters: ["!^_", "!^(engines|header|network_fingerprint|require_backbones|take|on_train_batch_end)$"]
+            show_signature_annotations: true
             merge_init_into_class: true
             docstring_section_style: list
             separate_signature: true

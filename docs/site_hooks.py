@@ -42,8 +42,17 @@ def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
     if source == NOTEBOOK:  # its link to itself is the download
         return markdown
     if source.name == "api.md":
-        markdown = API_ITEM.sub(r"::: \g<name>\n", markdown)
+        markdown = API_ITEM.sub(_docstring_request, markdown)
     return RELATIVE_LINK.sub(lambda link: _site_link(link, source), markdown)
+
+
+def _docstring_request(item: re.Match[str]) -> str:
+    name = item["name"]
+    # A function that has its module's name, as `pipeline.run` does, would be taken for the module.
+    is_also_module = ROOT.joinpath(*name.split(".")).with_suffix(".py").exists()
+    identifier = f"{name}.{name.rpartition('.')[2]}" if is_also_module else name
+    label = name.removeprefix("pmam_plugin.")
+    return f"::: {identifier}\n    options: {{heading: {name}, toc_label: {label}}}\n"
 
 
 def _site_link(link: re.Match[str], source: Path) -> str:
