@@ -1,5 +1,6 @@
 """What a corpus holds, for people to read."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from pmam_plugin.corpus.checks import undecodable
 from pmam_plugin.corpus.corpus import Corpus, Recording, Split
 from pmam_plugin.corpus.duplicates import find_copies
 from pmam_plugin.corpus.load import read_corpus, with_maestro
+from pmam_plugin.corpus.survey import survey_of
 from pmam_plugin.errors import Faults, some_of
 from pmam_plugin.labels.events import gaps, total_seconds
 from pmam_plugin.terminal import text_table
@@ -23,7 +25,26 @@ def describe(corpus: Corpus) -> str:
         rows.append((name, len(counts), f"{hours:.2f}", *labelled, len(split.missing)))
         notes += [f"{name}: {note}" for note in _notes(split)]
     classes = f"{len(corpus.classes)} classes: {_listed(corpus.classes)}" if corpus.classes else "No labels"
-    return "\n".join([text_table(rows), classes, *notes])
+    return "\n".join([text_table(rows), classes, *notes, *_low_sample_rates(corpus)])
+
+
+def _low_sample_rates(corpus: Corpus) -> list[str]:
+    """A line for each sample rate that is too low for a class, by where that class lies in the other recordings."""
+    by_rate = defaultdict(list)
+    for split in corpus.splits.values():
+        for recording in split.recordings:
+            by_rate[recording.sample_rate].append(recording.path.name)
+    if len(by_rate) < 2:
+        return []
+    spectra = survey_of(corpus).spectra
+    notes = []
+    for rate in sorted(by_rate)[:-1]:
+        if above := [name for name, spectrum in spectra.items() if spectrum and spectrum.centre > rate / 2]:
+            files = some_of(by_rate[rate])
+            notes.append(
+                f"At {rate:,} Hz, {some_of(above, 50)} cannot be measured. These files have that rate: {files}"
+            )
+    return notes
 
 
 def _listed(classes: Sequence[str]) -> str:

@@ -68,7 +68,9 @@ def ensemble(models: Sequence[str | Path], config: Config, data_file: str | Path
     """
     folders = [model_folder(Path(model)) for model in models]
     with Cluster(config.runtime).working() as cluster:
-        detector = Detector([member for path in folders for member in Detector.load(path, cluster.device).members])
+        loaded = [Detector.load(path, cluster.device) for path in folders]
+        bands = {name: band for one in reversed(loaded) for name, band in one.bands.items()}
+        detector = Detector([member for one in loaded for member in one.members], bands=bands)
         config = with_defaults(config, _tuning_of(folders[0], config), folders[0])
         check_postprocessing(config.postprocess, detector.classes)
         folder = RunFolder(Path(out), cluster, config.seed)

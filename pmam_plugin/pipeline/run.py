@@ -49,7 +49,7 @@ def run(
             models = [finetune(context, pretrained.trunk)]
             if setup.partner:
                 models.append(_train_partner(*setup.partner))
-            outcome = score_models(context, models)
+            outcome = score_models(context, models, setup.bands)
         outcome |= setup.records(context, pretrained, finetunes=finetunes)
 
         if config.report:

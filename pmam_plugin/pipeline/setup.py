@@ -43,7 +43,7 @@ from pmam_plugin.pipeline.store.leakage import (
 from pmam_plugin.pipeline.store.publish import Outcome
 from pmam_plugin.pipeline.store.reuse import Reuse
 from pmam_plugin.pipeline.store.stage import CHOICES, Facts, RunFolder, Stage
-from pmam_plugin.prediction.detector import Detector, model_folder
+from pmam_plugin.prediction.detector import ClassBand, Detector, model_folder
 from pmam_plugin.prototypes.clustering import PROTOTYPE_MODELS
 from pmam_plugin.training.cluster.processes import Cluster
 from pmam_plugin.training.losses import FINETUNE_LOSSES, OBJECTIVES
@@ -62,6 +62,7 @@ class Setup:
     labeller_use: list[DataUse]  # of the detector that `finetune.self_training_from` names
     leaks: Facts  # by held-out split, the clips that those earlier models have used
     choices: list[Facts]  # the settings that were derived from the data
+    bands: dict[str, ClassBand]
 
     def records(self, run: RunContext, pretrained: Pretrained, *, finetunes: bool) -> Outcome:
         """The trunk, and the records of how it and the model came about."""
@@ -104,7 +105,8 @@ def open_run(
             labeller_use = read_data_use(model_folder(Path(labeller))) if labeller else []
             earlier_use = [*(pretrained.data_use if pretrained else ()), *labeller_use]
             run, leaks = without_leaks(run, earlier_use)
-            yield run, Setup(initial, pretrained, partner, reuse, labeller_use, leaks, choices)
+            bands = {name: ClassBand(*spectrum[:3]) for name, spectrum in derived.spectra.items() if spectrum}
+            yield run, Setup(initial, pretrained, partner, reuse, labeller_use, leaks, choices, bands)
 
 
 def labelled_splits(corpus: Corpus) -> list[str]:

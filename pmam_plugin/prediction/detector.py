@@ -1,10 +1,12 @@
 """One model or an ensemble, with its post-processing and thresholds."""
 
+import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,12 +30,23 @@ from pmam_plugin.prediction.scorer import NO_AUDIO, Scorer
 from pmam_plugin.prediction.streams import ScoreStream, Stream, Update, filter_recordings
 from pmam_plugin.prediction.windows import Engine
 
-# 2 added the overlap, and medians of length 0 or with an even window. 3 added weights, the channel and time expansion.
+log = logging.getLogger(__name__)
+
+# 2 added the overlap, and medians of length 0 or with an even window. 3 added the classes' bands and _SINCE_FORMAT_3.
 DETECTOR_FORMAT = 3
 DETECTOR_FILE = "detector.json"
 _SINCE_FORMAT_3 = ("channel", "weights", "undoes_time_expansion")
+ENOUGH_OF_BAND = 0.9  # so that 44.1 kHz passes for 48, and a front end's last FFT bin does not count
 Audio = str | Path | np.ndarray
 _HUB_ADDRESS = re.compile(r"hf:/(?P<model>[^@]+)(?:@(?P<revision>.+))?")  # a Path keeps one of the two slashes
+
+
+class ClassBand(NamedTuple):
+    """Where a class stood out from its background in the training audio, in hertz."""
+
+    lowest: float
+    centre: float
+    highest: float
 
 
 def model_folder(path: str | Path) -> Path:
@@ -70,6 +83,7 @@ class Detector:
         channel: the only one to listen to, counted from 1. By default the channels are mixed.
         weights: for each member, the power of its scores in their product. Without them, the scores are averaged.
         undoes_time_expansion: whether it takes a file at the true speed that its GUANO metadata gives.
+        bands: those of the classes whose training labels showed one.
 
     Example:
         detector = Detector.load("run")
@@ -82,6 +96,8 @@ class Detector:
     channel: int | None = None
     weights: Sequence[float] | None = None
     undoes_time_expansion: bool = True
+    bands: Mapping[str, ClassBand] = field(default_factory=dict)
+    _rates_warned_of: set[int] = field(default_factory=set, init=False, repr=False)
 
     def __post_init__(self) -> None:
         finest_first = np.argsort([one.grid.hop / one.grid.sample_rate for one in self.members], kind="stable")
@@ -130,6 +146,7 @@ class Detector:
             "members": [member.decode.model_dump() for member in self.members],
             "postprocessing": self.describe_postprocessing(),
             **{name: getattr(self, name) for name in _SINCE_FORMAT_3},
+            "bands": dict(self.bands),
         }
         write_json(folder / DETECTOR_FILE, content)
 
@@ -215,12 +232,42 @@ class Detector:
         return engines
 
     def header(self, path: Path) -> Header:
-        """What a file holds, at the speed at which this detector takes it."""
-        true = audio_header(path)
-        if self.undoes_time_expansion:
-            return true
-        factor = true.time_expansion
-        return replace(true, sample_rate=true.sample_rate // factor, duration=true.duration * factor, time_expansion=1)
+        """What a file holds, at the speed at which this detector takes it. It warns if the sample rate is too low."""
+        header = audio_header(path)
+        if not self.undoes_time_expansion:
+            factor = header.time_expansion
+            rate, duration = header.sample_rate // factor, header.duration * factor
+            header = replace(header, sample_rate=rate, duration=duration, time_expansion=1)
+        self._warn_of_low_rate(header.sample_rate, path)
+        return header
+
+    def unmeasurable(self, sample_rate: int) -> list[str]:
+        """The classes that lie mostly above what audio at this sample rate holds. Their events there mean nothing."""
+        if self._is_enough(sample_rate):
+            return []
+        return [name for name, band in self.bands.items() if band.centre > sample_rate / 2]
+
+    def _is_enough(self, sample_rate: int) -> bool:
+        return sample_rate / 2 >= ENOUGH_OF_BAND * self._highest_frequency
+
+    @cached_property
+    def _highest_frequency(self) -> float:
+        return max(member.model.trunk.front_end.band.highest for member in self.members)
+
+    def _warn_of_low_rate(self, sample_rate: int, source: object) -> None:
+        """Once for each rate, as a season has thousands of such files."""
+        if self._is_enough(sample_rate) or sample_rate in self._rates_warned_of:
+            return
+        self._rates_warned_of.add(sample_rate)
+        classes = self.unmeasurable(sample_rate)
+        log.warning(
+            "%s holds nothing above %s Hz, and the model reads up to %s Hz. Do not compare counts at this sample rate "
+            "with those at another.%s",
+            source,
+            f"{sample_rate / 2:,.0f}",
+            f"{self._highest_frequency:,.0f}",
+            f" These classes cannot be measured at it: {some_of(classes, 50)}." if classes else "",
+        )
 
     def scores(self, audio: Audio, sample_rate: int | None = None) -> Scores:
         """The raw frame scores of a whole recording: `values[T,C]` between `boundaries[T+1]`, in seconds.
@@ -276,6 +323,7 @@ class Detector:
         frame = self.members[0].grid.hop / self.members[0].grid.sample_rate
         context = max(median.length for median in medians.filters.values()) / 2 + 2 * frame
         scores = ScoreStream(self.engines(), sample_rate, channel=self.channel)
+        self._warn_of_low_rate(sample_rate, "The stream")
         return Stream(scores, medians, 2 * frame, context, eager=True)
 
     def _open(self, audio: Audio, sample_rate: int | None) -> tuple[ScoreStream, Iterable[np.ndarray]]:
@@ -287,7 +335,9 @@ class Detector:
             raise InputError("An array of audio needs its sample_rate.")
         samples = as_samples(audio)
         chunks = (samples[start : start + BLOCK_SAMPLES] for start in range(0, len(samples), BLOCK_SAMPLES))
-        return ScoreStream(engines, sample_rate, channel=self.channel), chunks
+        scores = ScoreStream(engines, sample_rate, channel=self.channel)
+        self._warn_of_low_rate(sample_rate, "The array")
+        return scores, chunks
 
 
 def _read(folder: Path) -> Detector:
@@ -300,8 +350,9 @@ def _read(folder: Path) -> Detector:
             if saved["format"] >= 3
             else {"undoes_time_expansion": False}
         )
+        bands = {name: ClassBand(*band) for name, band in saved.get("bands", {}).items()}
     models = map(load_model, _member_folders(folder, len(decodings)))
-    return Detector(list(map(Scorer, models, decodings)), postprocessing, **later)
+    return Detector(list(map(Scorer, models, decodings)), postprocessing, bands=bands, **later)
 
 
 def _member_folders(folder: Path, count: int) -> list[Path]:

@@ -5,13 +5,16 @@ import logging
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from conftest import edited_data, quick_config
+from scipy.signal import resample_poly
 from tones import quick_small, timm_folder, tone_corpus
 
 from pmam_plugin import Detector, pipeline
 from pmam_plugin.config import load_config
 from pmam_plugin.corpus.load import load_corpus
+from pmam_plugin.corpus.summary import describe
 from pmam_plugin.evaluation.selection import DESED_CLASSES
 from pmam_plugin.models.front_ends import WhisperMel
 from pmam_plugin.pipeline.auto_config.derive import derive_settings, warn_of_classes_out_of_band
@@ -56,6 +59,9 @@ def test_small_learns_bats_and_rumbles_in_their_own_seconds(tmp_path, weights, s
     found = Detector.load(tmp_path / "run").events(truth.path, method="median")
     assert [event.label for event in found] == [event.label for event in truth.events]
     assert np.allclose([event[:2] for event in found], [event[:2] for event in truth.events], atol=sounds[1] / 2)
+    for name, band in Detector.load(tmp_path / "run").bands.items():
+        assert band.centre == pytest.approx(sounds[0][name], rel=0.12)
+    assert Detector.load(tmp_path / "run").unmeasurable(sum(sounds[0].values())) == ["high"]
     stored = json.loads((tmp_path / "run/model/choices.json").read_text())
     assert "model.backbone.options.highest" in {choice["setting"] for choice in stored}
 
@@ -134,3 +140,11 @@ def test_a_fixed_band_names_the_classes_outside_it(tmp_path, caplog):
     with caplog.at_level(logging.WARNING):
         warn_of_classes_out_of_band(spectra, WhisperMel().band)
     assert "8,000 Hz" in caplog.text and "bat (4" in caplog.text and "wren" not in caplog.text
+
+
+def test_the_summary_names_the_files_whose_sample_rate_cannot_hold_a_class(tmp_path):
+    data_file = tone_corpus(tmp_path, *BEEPS)
+    assert "cannot be measured" not in describe(load_corpus(data_file))
+    audio, _ = soundfile.read(tmp_path / "strong/2.wav")
+    soundfile.write(tmp_path / "strong/2.wav", resample_poly(audio, 1, 4), 4000)
+    assert "At 4,000 Hz, high cannot be measured. These files have that rate: 2.wav" in describe(load_corpus(data_file))

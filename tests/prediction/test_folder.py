@@ -4,18 +4,21 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 from conftest import ROOT
 from detecting import bursts, rows_of, stored_detector
+from scipy.signal import resample_poly
 
-from pmam_plugin import InputError
+from pmam_plugin import Detector, InputError
 from pmam_plugin.audio.finding import Input
 from pmam_plugin.labels.events import Event
 from pmam_plugin.prediction import Scorer, predict
 from pmam_plugin.prediction.batch.folder import ResultsFolder
 from pmam_plugin.prediction.batch.formats import write_audacity, write_raven
 from pmam_plugin.prediction.batch.journal import Entry
+from pmam_plugin.prediction.detector import ClassBand
 
 
 @pytest.fixture(scope="module")
@@ -200,3 +203,42 @@ def test_a_folder_of_format_1_goes_on(detector, tmp_path, moved):
     assert "By hand" in (out / "audacity/pond/b.txt").read_text()
     assert not (out / "updated/counts.tsv").exists()
     assert not (out / "updated/events.tsv").exists()
+
+
+def test_a_class_that_a_sample_rate_cannot_hold_is_not_counted_as_zero(detector, tmp_path, caplog, pmam):
+    bands = {"Siren": ClassBand(3500, 5000, 6000), "Engine": ClassBand(100, 900, 4500)}
+    replace(detector, bands=bands).save(tmp_path / "model")
+    full = bursts(tmp_path / "audio/north/20240512_050000.wav", 1)
+    (tmp_path / "audio/south").mkdir()
+    for minute in (1, 2):
+        low = resample_poly(soundfile.read(bursts(tmp_path / "low.wav", minute + 1))[0], 1, 2)
+        soundfile.write(tmp_path / f"audio/south/20240512_050{minute}00.wav", low, 8000)
+    out = tmp_path / "found"
+    predict(Detector.load(tmp_path / "model"), [tmp_path / "audio"], out)
+
+    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert "nothing above 4,000 Hz" in warning and "cannot be measured at it: Siren." in warning
+    for table in ("counts.tsv", "counts_by_hour.tsv"):
+        north, *south = rows_of(out / table)
+        assert int(north["Siren"]) > 0
+        assert {row["Siren"] for row in south} == {"NA"}
+        assert all(row["Engine"].isdigit() for row in south)
+    assert {row["site"] for row in rows_of(out / "events.tsv") if row["event_label"] == "Siren"} == {"north"}
+    boxes = {
+        (row["Begin File"] == full.name, row["Annotation"], float(row["Low Freq (Hz)"]), float(row["High Freq (Hz)"]))
+        for row in rows_of(out / "all.selections.txt")
+        if row["Annotation"] in bands
+    }
+    assert boxes == {(True, "Siren", 3500, 6000), (True, "Engine", 100, 4500), (False, "Engine", 100, 4000)}
+
+    predict(Detector.load(tmp_path / "model"), [tmp_path / "audio/south"], tmp_path / "south")
+    pmam("activity", tmp_path / "south")
+    assert "Not measurable at these sample rates: Siren." in (tmp_path / "south/activity.html").read_text("utf-8")
+
+
+def test_a_model_that_knows_only_its_whole_band_warns_of_a_low_sample_rate(caplog):
+    detector = stored_detector()
+    detector.events(np.zeros(16_000, np.float32), 16_000)
+    assert not caplog.text
+    detector.events(np.zeros(8000, np.float32), 8000)
+    assert "The array holds nothing above 4,000 Hz, and the model reads up to 8,000 Hz" in caplog.text

@@ -11,6 +11,7 @@ from pmam_plugin.config import Config
 from pmam_plugin.config.loading import with_defaults
 from pmam_plugin.config.model import PmamSettings
 from pmam_plugin.corpus.corpus import Corpus
+from pmam_plugin.corpus.survey import Spectrum, Survey, durations_of, survey_of
 from pmam_plugin.errors import some_of
 from pmam_plugin.evaluation.selection import is_desed
 from pmam_plugin.evaluation.tuning import median_candidates, sebb_candidates
@@ -19,7 +20,6 @@ from pmam_plugin.models.backbones import BACKBONES
 from pmam_plugin.models.front_ends import Band
 from pmam_plugin.models.storage import load_trunk
 from pmam_plugin.pipeline.auto_config.network import CLIP_LENGTH, MOST_FRAMES, Choice, choose_network, unless_given
-from pmam_plugin.pipeline.auto_config.survey import Spectrum, Survey, durations_of, survey_of
 
 log = logging.getLogger(__name__)
 

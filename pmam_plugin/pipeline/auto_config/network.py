@@ -7,8 +7,8 @@ import numpy as np
 
 from pmam_plugin.config import Config
 from pmam_plugin.corpus.corpus import Corpus
+from pmam_plugin.corpus.survey import Survey, duration_quantile
 from pmam_plugin.errors import some_of
-from pmam_plugin.pipeline.auto_config.survey import Survey, duration_quantile
 
 OPTIONS = "model.backbone.options"
 CLIP_LENGTH = "audio_max_len"

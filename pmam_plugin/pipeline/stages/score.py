@@ -37,6 +37,7 @@ from pmam_plugin.pipeline.context import RunContext
 from pmam_plugin.pipeline.store.publish import Outcome
 from pmam_plugin.pipeline.store.stage import Facts, Stage
 from pmam_plugin.prediction import Detector, Scorer
+from pmam_plugin.prediction.detector import ClassBand
 from pmam_plugin.prediction.streams import filter_recordings
 
 log = logging.getLogger(__name__)
@@ -143,11 +144,11 @@ def _validation_filters(run: RunContext) -> dict[str, Filter]:
     return untuned_filters(method, settings, run.corpus.classes, run.corpus.maestro_only)
 
 
-def score_models(run: RunContext, models: Sequence[Trained]) -> Outcome:
+def score_models(run: RunContext, models: Sequence[Trained], bands: Mapping[str, ClassBand]) -> Outcome:
     """Tune the post-processing of the networks that fine-tuning selected, and test them as one detector."""
 
     def load() -> Detector:
-        return Detector([Scorer(load_model(stage.folder / MODEL), decode) for stage, decode in models])
+        return Detector([Scorer(load_model(stage.folder / MODEL), decode) for stage, decode in models], bands=bands)
 
     if len(models) > 1:  # what was embedded came from the first one's backbone
         run = replace(run, embedded={})

@@ -1,6 +1,5 @@
 """A page that shows each class by day and hour."""
 
-from collections import Counter, defaultdict
 from datetime import datetime
 from pathlib import Path
 
@@ -16,20 +15,22 @@ PAGE = "activity.html"
 
 def write_activity(folder: ResultsFolder) -> Path:
     """Returns the page's path."""
-    seconds: dict[tuple[str, datetime], float] = defaultdict(float)
-    counts: dict[tuple[str, datetime], Counter[str]] = defaultdict(Counter)
-    for site, hour, recorded, found in count_by_hour(folder.results(), folder.origins):
-        on_the_clock = datetime.fromisoformat(hour).replace(tzinfo=None)
-        seconds[site, on_the_clock] += recorded
-        counts[site, on_the_clock] += found
-    if not seconds:
+    tallies = count_by_hour(folder.results(), folder.origins, zones=False)
+    if not tallies:
         raise InputError(f"{folder.path}: no recording has a start time. Give `pmam predict` a --time-format.")
-    detected = [name for name in folder.classes if any(found[name] for found in counts.values())]
-    pictures = {
-        name: embedded(figures.activity({key: 3600 * counts[key][name] / seconds[key] for key in seconds}))
-        for name in progress(detected, "drawing")
-    }
-    silent = [name for name in folder.classes if name not in detected]
-    content = {"found": folder.path.name, "pictures": pictures, "silent": silent}
+    pictures = {}
+    silent = []
+    unmeasurable = []
+    for name in progress(folder.classes, "drawing"):
+        rates = {
+            (site, datetime.fromisoformat(hour)): 3600 * tally.counts[name] / tally.seconds
+            for (site, hour), tally in tallies.items()
+            if name not in tally.unmeasurable
+        }
+        if any(rates.values()):
+            pictures[name] = embedded(figures.activity(rates))
+        else:
+            (silent if rates else unmeasurable).append(name)
+    content = {"found": folder.path.name, "pictures": pictures, "silent": silent, "unmeasurable": unmeasurable}
     folder.outputs.write(PAGE, lambda path: write_page(path, "activity.html", **content))
     return folder.path / PAGE

@@ -1,8 +1,10 @@
 """Detections for people and other programs: files for each recording, and tables of them all."""
 
+import math
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -25,6 +27,7 @@ RAVEN_COLUMNS = (
 EVENT_COLUMNS = (*STRONG_COLUMNS, "confidence", "datetime", "site")
 FAILURE_COLUMNS = ("filename", "cause")
 CONFIDENCE_DECIMALS = 4
+NOT_MEASURABLE = "NA"  # which R and pandas read as a missing value
 HOUR = timedelta(hours=1)
 SEPARATORS_AS_SPACES = str.maketrans("\t\r\n", "   ")
 
@@ -51,14 +54,15 @@ def write_audacity(path: Path, entry: Entry) -> None:
 
 
 def write_raven(path: Path, entry: Entry) -> None:
-    """A selection table. Events have no frequency range, so selections span the band that the model takes."""
+    """A selection table. A selection spans its class's band, or if that is unknown all that the model takes."""
     rows = [_selection(number, entry, event) for number, event in enumerate(entry.events, 1)]
     _write_unquoted(path, [RAVEN_COLUMNS, *rows])
 
 
 def _selection(number: int, entry: Entry, event: Event, file_start: float = 0.0) -> list[object]:
     times = [round(file_start + time * entry.time_expansion, TIME_DECIMALS) for time in (event.onset, event.offset)]
-    band = [0.0, entry.sample_rate / entry.time_expansion / 2]
+    edges = entry.bands.get(event.label, (0, math.inf))
+    band = [round(min(edge, entry.sample_rate / 2) / entry.time_expansion, 1) for edge in edges]
     confidence = round(event.confidence, CONFIDENCE_DECIMALS)
     return [number, "Spectrogram 1", entry.channel, *times, *band, entry.recording.path.name, event.label, confidence]
 
@@ -123,34 +127,50 @@ def write_counts(path: Path, entries: Sequence[Entry], classes: Sequence[str]) -
 
 def _count_row(entry: Entry, classes: Sequence[str]) -> list[object]:
     counts = Counter(event.label for event in entry.events)
-    return [entry.recording.name, round(entry.duration, TIME_DECIMALS), *(counts[name] for name in classes)]
+    return [entry.recording.name, round(entry.duration, TIME_DECIMALS), *_cells(counts, entry.unmeasurable, classes)]
+
+
+def _cells(counts: Counter[str], unmeasurable: Collection[str], classes: Sequence[str]) -> list[object]:
+    return [NOT_MEASURABLE if name in unmeasurable else counts[name] for name in classes]
+
+
+@dataclass
+class Tally:
+    """What one site recorded in one hour."""
+
+    seconds: float = 0.0
+    counts: Counter[str] = field(default_factory=Counter)  # by class, of the events that begin in it
+    unmeasurable: set[str] = field(default_factory=set)  # in any of its recordings
 
 
 def write_counts_by_hour(path: Path, entries: Sequence[Entry], classes: Sequence[str], origins: Origins) -> None:
     """A row for each site and each hour in which it was recorded."""
+    tallies = sorted(count_by_hour(entries, origins).items())
     rows = (
-        [site, hour, seconds, *(counts[name] for name in classes)]
-        for site, hour, seconds, counts in count_by_hour(entries, origins)
+        [site, hour, round(tally.seconds, TIME_DECIMALS), *_cells(tally.counts, tally.unmeasurable, classes)]
+        for (site, hour), tally in tallies
     )
     write_table(path, ("site", "hour", "seconds", *classes), rows)
 
 
-def count_by_hour(entries: Sequence[Entry], origins: Origins) -> list[tuple[str, str, float, Counter[str]]]:
-    """A site, an hour in ISO 8601, the seconds recorded in it, and by class the events that begin in it."""
-    seconds: dict[tuple[str, str], float] = defaultdict(float)
-    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+def count_by_hour(entries: Sequence[Entry], origins: Origins, zones: bool = True) -> dict[tuple[str, str], Tally]:
+    """By site and by hour in ISO 8601. Without `zones`, hours that read the same on the clock are one."""
+    tallies: dict[tuple[str, str], Tally] = defaultdict(Tally)
     for entry in entries:
         start, site = entry.when_and_where(origins)
         if not start:
             continue
+        start = start if zones else start.replace(tzinfo=None)
         end = start + timedelta(seconds=entry.duration)
         hour = _hour_of(start)
         while hour < end:
-            seconds[site, hour.isoformat()] += (min(hour + HOUR, end) - max(hour, start)).total_seconds()
+            tally = tallies[site, hour.isoformat()]
+            tally.seconds += (min(hour + HOUR, end) - max(hour, start)).total_seconds()
+            tally.unmeasurable.update(entry.unmeasurable)
             hour += HOUR
         for event in entry.events:
-            counts[site, _hour_of(start + timedelta(seconds=event.onset)).isoformat()][event.label] += 1
-    return [(*key, round(seconds[key], TIME_DECIMALS), counts[key]) for key in sorted(seconds)]
+            tallies[site, _hour_of(start + timedelta(seconds=event.onset)).isoformat()].counts[event.label] += 1
+    return tallies
 
 
 def _hour_of(moment: datetime) -> datetime:

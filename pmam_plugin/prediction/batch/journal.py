@@ -4,9 +4,9 @@ import hashlib
 import json
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -40,6 +40,8 @@ class Entry:
     channel: int = 1  # the one that was scored, or 1 for their mix
     start: str = ""  # in ISO 8601, from its metadata or from a name that it had
     given_as: str = ""  # its path in the folder that was given, which `recording.name` is unless that was taken
+    unmeasurable: Sequence[str] = ()  # the classes that its sample rate cannot hold
+    bands: Mapping[str, Sequence[float]] = field(default_factory=dict)  # in hertz, of the classes of its events
 
     @classmethod
     def before_scoring(cls, recording: Input) -> "Entry":
@@ -64,10 +66,8 @@ class Entry:
     def with_results_of(self, other: "Entry") -> "Entry":
         """The same file, with the name and the events of an earlier entry."""
         named = other.recording._replace(path=self.recording.path)
-        results = {
-            key: getattr(other, key) for key in ("duration", "sample_rate", "events", "is_scored", "time_expansion")
-        }
-        return replace(self, recording=named, **results)
+        results = ("duration", "sample_rate", "events", "is_scored", "time_expansion", "unmeasurable", "bands")
+        return replace(self, recording=named, **{key: getattr(other, key) for key in results})
 
     @property
     def is_done(self) -> bool:

@@ -195,10 +195,20 @@ def _scored(
                     events=sorted(events),
                     is_scored=True,
                 )
+                scored = _with_bands(scored, detector, taken_as.sample_rate)
                 yield _put_in_place(job, folder, entry, scored, draft)
             else:
                 bar.set_postfix_str(f"{entry.recording.name}: {raw.end / taken_as.duration:.0%}", False)
                 bar.update(0)
+
+
+def _with_bands(entry: Entry, detector: Detector, sample_rate: int) -> Entry:
+    """Without the events of classes that the file cannot hold, and with the bands of the others."""
+    unmeasurable = detector.unmeasurable(sample_rate)
+    events = [event for event in entry.events if event.label not in unmeasurable]
+    found = {event.label for event in events}
+    bands = {name: (band.lowest, band.highest) for name, band in detector.bands.items() if name in found}
+    return replace(entry, events=events, unmeasurable=unmeasurable, bands=bands)
 
 
 def _put_in_place(job: _Job, folder: ResultsFolder, before: Entry, scored: Entry, scores: Path) -> Entry:
