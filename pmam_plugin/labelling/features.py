@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +17,11 @@ from pmam_plugin.errors import InputError
 from pmam_plugin.evaluation.scores import Scores
 from pmam_plugin.files import MODEL, TRUNK
 from pmam_plugin.hardware import autocast, choose_device, inference_batch
+from pmam_plugin.labelling.examples import Example
 from pmam_plugin.labelling.existing_labels import ExistingLabels
 from pmam_plugin.labelling.segments import Excerpt
 from pmam_plugin.labelling.strategies import Pool
-from pmam_plugin.labels.events import Event, TimedLabels
+from pmam_plugin.labels.events import Event, Stretch, TimedLabels
 from pmam_plugin.models.network import Trunk
 from pmam_plugin.models.storage import load_trunk
 from pmam_plugin.prediction import Detector
@@ -45,6 +46,7 @@ class SegmentFeatures(NamedTuple):
     embeddings: Tensor  # [EMBEDDINGS,D]: the backbone's frames, averaged over equal parts of the segment
     peaks: np.ndarray  # [C]: each class's highest post-processed score; empty without a detector
     events: list[Event]
+    likeness: np.ndarray  # [E]: to each example sound, from -1 to 1; empty without any
 
     @property
     def seconds(self) -> float:
@@ -59,6 +61,7 @@ class FeatureExtractor:
     trunk: Trunk
     detector: Detector | None = None
     channel: int | None = None
+    sought: Sequence[Tensor] = ()  # for each of `trunks`, the example sounds' embeddings [E,D]
 
     @classmethod
     def load(cls, run: Path, device: str | None = None, channel: int | None = None) -> "FeatureExtractor":
@@ -77,6 +80,16 @@ class FeatureExtractor:
         """The detector's, if there is one."""
         return self.detector.classes if self.detector else ()
 
+    @property
+    def trunks(self) -> list[Trunk]:
+        """That of each of the detector's networks, or the only one."""
+        return [member.model.trunk for member in self.detector.members] if self.detector else [self.trunk]
+
+    def seeking(self, examples: Sequence[Example]) -> "FeatureExtractor":
+        """One that also gives each segment's likeness to those sounds."""
+        sought = [torch.stack([_example_embedding(trunk, one) for one in examples]) for trunk in self.trunks]
+        return replace(self, sought=sought)
+
     def extract(self, excerpts: Sequence[Excerpt], label: str) -> list[SegmentFeatures]:
         """Every segment of those excerpts. One that cannot be decoded is passed over, with a warning."""
         segments: list[SegmentFeatures] = []
@@ -88,34 +101,18 @@ class FeatureExtractor:
         return segments
 
     def _features(self, excerpt: Excerpt) -> Iterator[SegmentFeatures]:
-        grid = self.trunk.grid
-        start = excerpt.edges[0]
-        sample_rate = audio_header(excerpt.path).sample_rate
-        samples = read_stretch(excerpt.path, start, excerpt.edges[-1], self.channel)
-        frames = self._frames(Converter(sample_rate, grid.sample_rate, excerpt.path)(samples, last=True))
+        path, start = excerpt.path, excerpt.edges[0]
+        sample_rate = audio_header(path).sample_rate
+        samples = read_stretch(path, start, excerpt.edges[-1], self.channel)
+        spans = [(onset - start, offset - start) for onset, offset in excerpt.segments]
+        trunks = self.trunks if self.sought else [self.trunk]
+        by_trunk = [_embeddings(trunk, samples, sample_rate, spans) for trunk in trunks]
+        likeness = _likeness(by_trunk, self.sought) if self.sought else np.zeros((len(spans), 0))
         scores = self.detector.postprocess(self.detector.scores(samples, sample_rate)) if self.detector else None
-        for onset, offset in excerpt.segments:
-            first, stop = grid.span(onset - start, offset - start)
-            own = frames[min(first, len(frames) - 1) : stop]
-            embeddings = F.adaptive_avg_pool1d(own.T, EMBEDDINGS).T.half()
-            peaks, events = self._detected(scores, onset - start, offset - start)
-            yield SegmentFeatures(
-                excerpt.path, onset, offset, embeddings, peaks, TimedLabels(events).shifted(start).events
-            )
-
-    @torch.no_grad()
-    def _frames(self, audio: np.ndarray) -> Tensor:
-        """`[frames,D]` on the CPU, from windows that overlap only at the end."""
-        trunk, grid = self.trunk, self.trunk.grid
-        device = next(trunk.parameters()).device
-        length = max(grid.frames_covering(len(audio)), 1)
-        starts = window_starts(length, grid.frames, grid.frames)
-        windows = np.stack([grid.pad(audio[start * grid.hop :][: grid.samples])[0] for start in starts])
-        with autocast("auto", device):
-            batches = torch.from_numpy(windows).split(inference_batch(device))
-            *whole, last = torch.cat([trunk.align(trunk.embed(batch.to(device))) for batch in batches]).cpu()
-        frames = torch.cat([*whole, last[len(whole) * grid.frames - starts[-1] :]])[:length]
-        return F.layer_norm(frames, frames.shape[1:])
+        for number, (onset, offset) in enumerate(excerpt.segments):
+            peaks, events = self._detected(scores, *spans[number])
+            events = TimedLabels(events).shifted(start).events
+            yield SegmentFeatures(path, onset, offset, by_trunk[0][number].half(), peaks, events, likeness[number])
 
     def _detected(self, scores: Scores | None, onset: float, offset: float) -> tuple[np.ndarray, list[Event]]:
         if scores is None or self.detector is None:
@@ -123,6 +120,43 @@ class FeatureExtractor:
         inside = scores.between(onset, offset)
         events = inside.events(self.detector.chosen().thresholds)
         return inside.values.max(0, initial=0), [event._replace(confidence=inside.peak(event)) for event in events]
+
+
+def _embeddings(trunk: Trunk, samples: np.ndarray, sample_rate: int, spans: Sequence[Stretch]) -> Tensor:
+    """`[spans,EMBEDDINGS,D]`: the frames of each span, averaged over equal parts of it."""
+    frames = _frames(trunk, Converter(sample_rate, trunk.grid.sample_rate)(samples, last=True))
+    bounds = [trunk.grid.span(*span) for span in spans]
+    inside = [frames[min(first, len(frames) - 1) : stop] for first, stop in bounds]
+    return torch.stack([F.adaptive_avg_pool1d(some.T, EMBEDDINGS).T for some in inside])
+
+
+@torch.no_grad()
+def _frames(trunk: Trunk, audio: np.ndarray) -> Tensor:
+    """`[frames,D]` on the CPU, from windows that overlap only at the end."""
+    grid = trunk.grid
+    device = next(trunk.parameters()).device
+    length = max(grid.frames_covering(len(audio)), 1)
+    starts = window_starts(length, grid.frames, grid.frames)
+    windows = np.stack([grid.pad(audio[start * grid.hop :][: grid.samples])[0] for start in starts])
+    with autocast("auto", device):
+        batches = torch.from_numpy(windows).split(inference_batch(device))
+        *whole, last = torch.cat([trunk.align(trunk.embed(batch.to(device))) for batch in batches]).cpu()
+    frames = torch.cat([*whole, last[len(whole) * grid.frames - starts[-1] :]])[:length]
+    return F.layer_norm(frames, frames.shape[1:])
+
+
+def _example_embedding(trunk: Trunk, example: Example) -> Tensor:
+    audio, span = example.in_noise(trunk.clip_seconds)
+    return _embeddings(trunk, audio, example.sample_rate, [span]).mean((0, 1))
+
+
+def _likeness(by_trunk: Sequence[Tensor], sought: Sequence[Tensor]) -> np.ndarray:
+    """`[N,E]`: each example's highest cosine with one of a segment's embeddings, as the mean over the trunks."""
+    cosines = [
+        F.normalize(embeddings.float(), dim=2) @ F.normalize(examples.float(), dim=1).T
+        for embeddings, examples in zip(by_trunk, sought, strict=True)
+    ]
+    return torch.stack(cosines).amax(2).mean(0).numpy()
 
 
 def pool_of(
@@ -148,6 +182,7 @@ def pool_of(
         peaks=np.stack([one.peaks for one in segments]),
         labelled=np.arange(len(segments)) >= len(candidates),
         present=present,
+        likeness=np.stack([one.likeness for one in segments]),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-Strategy = Literal["doubtful", "unfamiliar", "coverage"]
+Strategy = Literal["doubtful", "unfamiliar", "coverage", "like"]
 CROWDING = 4  # a segment is worth a fifth as much once a neighbour is taken, as it mostly repeats that one's sounds
 
 
@@ -21,10 +21,11 @@ class Pool:
     peaks: np.ndarray  # [N,C]: each class's highest score
     labelled: np.ndarray  # [N]: whether it has been gone through already
     present: np.ndarray  # [N,C]: the classes that the labelled ones hold
+    likeness: np.ndarray  # [N,E]: to each of E example sounds, if there are any
 
 
 class Pick(NamedTuple):
-    """A segment, the strategy that chose it, and the class that it was chosen for."""
+    """A segment, the strategy that chose it, and the class or the example sound that it was chosen for."""
 
     number: int
     strategy: Strategy
@@ -53,6 +54,8 @@ class _Chooser:
         self.examples = pool.present.copy()  # [N,C]: labelled with that class, or taken for it
 
     def take(self, strategy: Strategy) -> Pick:
+        if strategy == "like":
+            return self._take_most_alike()
         column = None
         if strategy == "coverage":
             worth = self._novelty(self.taken)
@@ -67,6 +70,13 @@ class _Chooser:
         if column is not None:
             self.examples[number, column] = True
         return Pick(number, strategy, column)
+
+    def _take_most_alike(self) -> Pick:
+        """Neighbours do not wait, as a sound's repeats are wanted too."""
+        likeness = self.pool.likeness
+        number = int(np.where(self.taken, -np.inf, likeness.max(1)).argmax())
+        self.taken[number] = True
+        return Pick(number, "like", int(likeness[number].argmax()))
 
     def _novelty(self, among: np.ndarray) -> np.ndarray:
         """How much each segment would add to those, in the sum over the prototypes of log(1 + embeddings).

@@ -13,6 +13,7 @@ from pmam_plugin.corpus.data_file import corpus_folder
 from pmam_plugin.errors import InputError
 from pmam_plugin.files import CONFIG, require_empty
 from pmam_plugin.kernels.switch import describe_device
+from pmam_plugin.labelling.examples import read_examples
 from pmam_plugin.labelling.existing_labels import ExistingLabels
 from pmam_plugin.labelling.features import FeatureExtractor, pool_of
 from pmam_plugin.labelling.output import Suggestion, write_suggestions
@@ -27,7 +28,12 @@ SLIVER = 0.25  # of a stretch; less than this beside an annotated one is not wor
 MOST_MINUTES, MOST_SEARCH_HOURS = 240, 100
 LABELLED_HOURS = 2  # that are embedded, to know what is covered already
 WITH_A_DETECTOR: tuple[Strategy, ...] = ("doubtful", "unfamiliar", "coverage")
-REASONS = {"doubtful": "Doubtful: {}", "unfamiliar": "Unlike the labelled examples: {}", "coverage": "A new sound"}
+REASONS = {
+    "doubtful": "Doubtful: {}",
+    "unfamiliar": "Unlike the labelled examples: {}",
+    "coverage": "A new sound",
+    "like": "Like {}",
+}
 
 
 def suggest(
@@ -35,6 +41,7 @@ def suggest(
     folder: str | Path,
     out: str | Path,
     *,
+    like: str | Path | None = None,
     minutes: float = 10,
     seconds: float | None = None,
     search_hours: float = 10,
@@ -48,6 +55,7 @@ def suggest(
         run: A run, with or without a detector. What its data file has labels for is not suggested again.
         folder: Holds the recordings, at any depth.
         out: A new or empty folder.
+        like: An example sound, or a folder of them. The stretches that are most like any of them are then chosen.
         minutes: Of audio to suggest.
         seconds: The longest stretch. By default 3, or 128 of the model's frames if that is longer.
         search_hours: Of more audio than this, an even sample is searched.
@@ -69,6 +77,14 @@ def suggest(
     grid = extractor.trunk.grid
     seconds = seconds or max(STRETCH_SECONDS, FEWEST_FRAMES * grid.hop / grid.sample_rate)
     recordings = {recording.path: recording for recording in name_inputs([folder])}
+    strategies: Sequence[Strategy] = WITH_A_DETECTOR if extractor.detector else ["coverage"]
+    names: Sequence[str] = extractor.classes
+    if like is not None:
+        sounds = read_examples(Path(like), seconds, extractor.channel)
+        extractor = extractor.seeking(sounds)
+        strategies, names = ["like"], [sound.recording.name for sound in sounds]
+        for sound in sounds:  # one that lies in the folder would only find itself
+            recordings.pop(sound.recording.path, None)
 
     labelled = _labelled_excerpts(existing, seconds)
     rng = np.random.default_rng([seed, len(labelled)])  # so that each round searches another sample
@@ -78,13 +94,13 @@ def suggest(
     candidates = extractor.extract(searched, "searching")
     if not candidates:
         raise InputError(f"{folder}: has no audio left to label. All of it is labelled, held out or unreadable.")
-    examples = extractor.extract(at_most(labelled, LABELLED_HOURS, rng), "labelled audio")
+    examples = extractor.extract(at_most(labelled, LABELLED_HOURS, rng), "labelled audio") if like is None else []
 
     pool = pool_of(candidates, examples, existing, extractor.classes, seed)
-    picks = choose(pool, minutes * 60, WITH_A_DETECTOR if extractor.detector else ["coverage"])
+    picks = choose(pool, minutes * 60, strategies)
     chosen = [candidates[pick.number] for pick in picks]
     suggestions = [
-        Suggestion(recordings[one.path], one.onset, one.offset, _reason(pick, extractor.classes), one.events)
+        Suggestion(recordings[one.path], one.onset, one.offset, _reason(pick, names), one.events)
         for pick, one in zip(picks, chosen, strict=True)
     ]
     with corpus_folder(out) as draft:
@@ -130,5 +146,5 @@ def _hours(excerpts: Sequence[Excerpt]) -> float:
     return sum(excerpt.seconds for excerpt in excerpts) / 3600
 
 
-def _reason(pick: Pick, classes: Sequence[str]) -> str:
-    return REASONS[pick.strategy].format("" if pick.column is None else classes[pick.column])
+def _reason(pick: Pick, names: Sequence[str]) -> str:
+    return REASONS[pick.strategy].format("" if pick.column is None else names[pick.column])

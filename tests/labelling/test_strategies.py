@@ -7,7 +7,7 @@ from pmam_plugin.labelling.segments import at_most, excerpts_of
 from pmam_plugin.labelling.strategies import Pool, choose
 
 
-def pool(amounts, peaks=None, labelled=(), present=(), neighbourhoods=None):
+def pool(amounts, peaks=None, labelled=(), present=(), neighbourhoods=None, likeness=()):
     count = len(amounts)
     peaks = np.zeros((count, 0)) if peaks is None else np.array(peaks)
     classes = np.zeros(peaks.shape, bool)
@@ -15,7 +15,9 @@ def pool(amounts, peaks=None, labelled=(), present=(), neighbourhoods=None):
         classes[place] = True
     neighbourhoods = np.arange(count) if neighbourhoods is None else np.array(neighbourhoods)
     is_labelled = np.isin(np.arange(count), labelled)
-    return Pool(np.ones(count), neighbourhoods, np.array(amounts, float), peaks, is_labelled, classes)
+    return Pool(
+        np.ones(count), neighbourhoods, np.array(amounts, float), peaks, is_labelled, classes, np.array(likeness)
+    )
 
 
 def numbers(picks):
@@ -53,10 +55,16 @@ def test_a_neighbour_of_what_is_taken_waits():
     assert numbers(choose(chosen, 99, ["doubtful"])) == [0, 2, 1]
 
 
+def test_likeness_ranks_by_the_nearest_example_and_takes_neighbours_too():
+    likeness = [[0.9, 0.1], [0.6, 0.6], [-0.2, 0.8], [1, 1], [-1, -1]]
+    chosen = pool([[1]] * 5, labelled=[3], neighbourhoods=[0, 1, 0, 2, 3], likeness=likeness)
+    assert [(pick.number, pick.column) for pick in choose(chosen, 99, ["like"])] == [(0, 0), (2, 1), (1, 0), (4, 0)]
+
+
 def test_stretches_tile_their_spans_and_a_sample_spreads_over_the_season():
     (excerpt,) = excerpts_of("short", [(0, 5.004)], 3)
-    assert excerpt.stretches == [(0, 2.502), (2.502, 5.004)]
+    assert excerpt.segments == [(0, 2.502), (2.502, 5.004)]
     excerpts = excerpts_of("long", [(0, 36_000)], 3)
-    assert [stretch for one in excerpts for stretch in one.stretches] == [(at, at + 3) for at in range(0, 36_000, 3)]
+    assert [stretch for one in excerpts for stretch in one.segments] == [(at, at + 3) for at in range(0, 36_000, 3)]
     sample = at_most(excerpts, 1, np.random.default_rng(0))
     assert [one.edges[0] // 600 for one in sample] == list(range(60))
