@@ -50,7 +50,7 @@ class Trial:
         """All that there are to choose from."""
         recordings = self.corpus.splits["strong"].recordings
         excerpts = [excerpt for r in recordings for excerpt in excerpts_of(r.path, [(0, r.duration)], STRETCH_SECONDS)]
-        return [(excerpt.path, *stretch) for excerpt in excerpts for stretch in excerpt.stretches]
+        return [(excerpt.path, *stretch) for excerpt in excerpts for stretch in excerpt.segments]
 
     def labels(self, chosen: Sequence[Stretch]) -> dict[Path, TimedLabels]:
         """What someone would mark in those stretches."""
