@@ -105,4 +105,4 @@ def test_a_run_scores_and_reports_the_judged_parts_of_a_long_test(data_file, tmp
     pipeline.run(quick_config("pretrain.iterations=0", "report=true"), data, tmp_path / "run")
     (scores,) = tmp_path.glob("run/scores/median/*")
     assert (scores.name, read_scores(scores).end) == ("night.judged.tsv", 13)
-    assert "101.000 to 102.000 s" in (tmp_path / "run/report.html").read_text()
+    assert "101.00 to 102.00&nbsp;s" in (tmp_path / "run/report.html").read_text()

@@ -21,10 +21,13 @@ SHORT = [
     "report=false",
     "runtime.workers=0",
 ]
+STAND_IN = "model.backbone={name: tiny, weights: null, options: {width: 24}}"
+BIRDNET_FRAMES = "model.frame_length=0.04"  # its own do not fit the backbone that stands in for BirdNET
 MORE = {
     "pmam": ["pretrain.iterations=2", "finetune.head={epochs: 1, steps_per_epoch: 2}", "report=true"],
     "pmam_released": ["model.local_windows={length: 0.62, teacher_step: 0.25, inference_step: 0.21}"],
-    "birds_quick": ["model.frame_length=0.04"],  # its own does not fit the backbone that stands in for BirdNET
+    "birds_quick": [BIRDNET_FRAMES],
+    "birds": [f"partner.{setting}" for setting in (*SHORT[1:3], STAND_IN, BIRDNET_FRAMES)],
     "pmam_atst": ["model.backbone.options.layers=2"],
     "small": ["self_training_rounds=1"],
 }
@@ -51,7 +54,7 @@ def narrowed(preset, *overrides):
     whole = load_config(preset)
     model, narrow = whole.model, []
     if model.backbone.name not in ("passt", "atst", "efficientnet", "tiny"):  # the others are frozen, and run once
-        narrow.append("model.backbone={name: tiny, weights: null, options: {width: 24}}")
+        narrow.append(STAND_IN)
     if model.cnn:
         narrow.append("model.cnn={channels: [4, 4, 8], pooling: [[2, 4], [2, 4], [1, 2]]}")
     if model.architecture == "crnn":
@@ -68,7 +71,7 @@ def trained(preset, data, out, *overrides):
     simulated_gpu.state.captures = 0
     results = pipeline.run(narrowed(preset, *overrides), data, out)
     assert results["hardware"]["accelerator"] == "cuda"
-    return load_file(out / "model/model.safetensors"), simulated_gpu.state.captures
+    return load_file(min(out.glob("model/**/model.safetensors"))), simulated_gpu.state.captures
 
 
 @pytest.mark.parametrize("preset", preset_names())

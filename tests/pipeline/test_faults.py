@@ -57,7 +57,7 @@ def test_a_full_disk_is_one_error_and_corrupts_nothing(out, record, name):
 def test_two_processes_share_a_cache_but_not_a_run(out, record):
     assert outcome(out / "cache-1") == outcome(out / "cache-2") == outcome(out / "same") == outcome(out / "whole")
     assert record["same"]["status"] == [0, 1]
-    assert "another process is working on this run" in (out / "same.log").read_text()
+    assert "another process is at work here" in (out / "same.log").read_text()
 
 
 def test_a_foreign_checkpoint_runs_no_code(tmp_path):
