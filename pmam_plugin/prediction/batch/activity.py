@@ -19,8 +19,8 @@ def write_activity(folder: ResultsFolder) -> Path:
     if not tallies:
         raise InputError(f"{folder.path}: no recording has a start time. Give `pmam predict` a --time-format.")
     pictures = {}
-    silent = []
-    unmeasurable = []
+    silent: list[str] = []
+    unmeasurable: list[str] = []
     for name in progress(folder.classes, "drawing"):
         rates = {
             (site, datetime.fromisoformat(hour)): 3600 * tally.counts[name] / tally.seconds
